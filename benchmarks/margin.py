@@ -10,11 +10,11 @@ import pandas as pd
 
 import kernfill as kf
 from benchmarks.common import DATA, markdown_table, peak_gigabytes, publish, timed
-from kernfill.similarity.profiles import cosines, profiles
-from kernfill.solvers.box import solve_box
-from kernfill.solvers.factors import Factors, Vectors
-from kernfill.solvers.relational import RelationalQuadratic
-from kernfill.solvers.swarm import Swarm, solve_swarm
+from kernfill.learners.similarity.profiles import cosines, profiles
+from kernfill.numerics.solvers.box import solve_box
+from kernfill.numerics.solvers.factors import Factors, Vectors
+from kernfill.numerics.solvers.relational import RelationalQuadratic
+from kernfill.numerics.solvers.swarm import Swarm, solve_swarm
 
 LEARNERS = ("mmr", "mmmvm")
 GAP = 1e-3

@@ -5,10 +5,10 @@ import sys
 import numpy as np
 import pytest
 
-from kernfill import cluster
-from kernfill.cluster import connect, hold, row_ranges
 from kernfill.errors import InputError
-from kernfill.parallel import Resources
+from kernfill.numerics import cluster
+from kernfill.numerics.cluster import connect, hold, row_ranges
+from kernfill.numerics.parallel import Resources
 
 BLOCKS = list(np.random.default_rng(0).normal(size=(4, 30, 5)))
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import kernfill as kf
-from kernfill.selection import evaluation, learners
+from kernfill.model import measures as evaluation
+from kernfill.model import selection as learners
 from tests.samples import clans, ratings, survey
 
 BASELINES = {"mean or mode", "hot deck", "regression", "stochastic regression", "listwise deletion"}
@@ -45,7 +46,7 @@ def test_no_scored_cell_reaches_the_fit(monkeypatch, holdout):
     fitted, scored = [], []
     fit, measure = learners.fit_relation, evaluation.relation_measures
     monkeypatch.setattr(
-        "kernfill.selection.relation.fit_relation",
+        "kernfill.model.validation.fit_relation",
         lambda observed, *rest: fitted.append(observed) or fit(observed, *rest),
     )
     monkeypatch.setattr(

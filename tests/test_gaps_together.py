@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import kernfill as kf
-from kernfill.learners.table.companions import Gaps
-from kernfill.learners.table.twins import find_twins
+from kernfill.learners.tabular.companions import Gaps
+from kernfill.learners.tabular.twins import find_twins
 from tests.samples import rmse
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernfill as kf
-from kernfill.io import model_file
 from kernfill.kernels import Kernel, Linear
+from kernfill.model import file as model_file
 from tests.samples import survey
 from tests.saved_models import kinds
 

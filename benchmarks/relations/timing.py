@@ -12,8 +12,8 @@ import kernfill as kf
 from benchmarks.common import markdown_table, peak_gigabytes, timed
 from benchmarks.relations import methods, tasks
 from benchmarks.relations.accuracy import rmse, svd_plus_plus
-from kernfill.linalg.kronecker import Sample, kronecker_product
-from kernfill.parallel import Resources, blas_threads
+from kernfill.numerics.linalg.kronecker import Sample, kronecker_product
+from kernfill.numerics.parallel import Resources, blas_threads
 
 THREADS = 2
 MATRIX_SIDE = 2000

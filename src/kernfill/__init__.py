@@ -4,11 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernfill.api import evaluate, fill, fit, load
+    from kernfill.api import Model, Relation, evaluate, fill, fit, load
+    from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real
     from kernfill.errors import InputError, KernfillWarning
-    from kernfill.model import Model
-    from kernfill.relation import Relation
-    from kernfill.spaces import Binary, Categorical, Count, Date, Ordinal, Real
     from kernfill.uncertainty.pooling import pool
 
 __all__ = [
@@ -31,11 +29,9 @@ __all__ = [
 
 # Names are imported on first use, so that `kernfill --help` does not wait for NumPy.
 _MODULES = {
-    **dict.fromkeys(("evaluate", "fill", "fit", "load"), "api"),
+    **dict.fromkeys(("evaluate", "fill", "fit", "load", "Model", "Relation"), "api"),
     **dict.fromkeys(("InputError", "KernfillWarning"), "errors"),
-    **dict.fromkeys(("Binary", "Categorical", "Count", "Date", "Ordinal", "Real"), "spaces"),
-    "Model": "model",
-    "Relation": "relation",
+    **dict.fromkeys(("Binary", "Categorical", "Count", "Date", "Ordinal", "Real"), "data.spaces"),
     "pool": "uncertainty.pooling",
 }
 

@@ -6,8 +6,8 @@ from kernfill.data.declared import coding_for
 from kernfill.data.guessing import LeftOut
 from kernfill.data.observations import Cells
 from kernfill.data.repeats import merge_repeats
+from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real
 from kernfill.io import read_sheet
-from kernfill.spaces import Binary, Categorical, Count, Date, Ordinal, Real
 
 
 def coding(values, name="x", declared=None):

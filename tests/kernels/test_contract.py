@@ -8,7 +8,6 @@ import sys
 import numpy as np
 import pytest
 
-from kernfill.io.model_file import read_model, write_model
 from kernfill.kernels import (
     RBF,
     FromLoss,
@@ -23,6 +22,7 @@ from kernfill.kernels import (
     Substring,
     is_positive_semidefinite,
 )
+from kernfill.model.file import read_model, write_model
 
 ROWS = np.random.default_rng(0).normal(size=(6, 3))
 ROWS[4] = 0

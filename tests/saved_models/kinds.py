@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import kernfill as kf
-from kernfill.io.model_file import FORMAT_VERSION
 from kernfill.kernels import RBF, Polynomial
-from kernfill.selection import learners
+from kernfill.model import selection as learners
+from kernfill.model.file import FORMAT_VERSION
 from tests.samples import blanked, clans, ratings, survey
 
 FOLDER = Path(__file__).parent

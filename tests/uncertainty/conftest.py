@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from kernfill.data.observations import Cells, Entities, Observations
+from kernfill.data.spaces import Binary, Real
 from kernfill.data.table import Table
-from kernfill.learners.contract import Estimate, HeldOut
-from kernfill.spaces import Binary, Real
+from kernfill.learners.base import Estimate, HeldOut
 from kernfill.uncertainty.calibration import calibrate
 
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernfill.learners.contract import Estimate, Source
-from kernfill.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Strings
+from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Strings
+from kernfill.learners.base import Estimate, Source
 from kernfill.uncertainty.calibration import calibrate
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.uncertainty import simulation
 from kernfill.data.observations import Cells
-from kernfill.parallel import Resources
-from kernfill.spaces import Binary, Count, Real, Vector
+from kernfill.data.spaces import Binary, Count, Real, Vector
+from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.draws import draw_relation, draw_table
 from kernfill.uncertainty.pooling import pool
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from kernfill.data.observations import Cells
-from kernfill.parallel import Resources
-from kernfill.spaces import Binary
+from kernfill.data.spaces import Binary
+from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.suggest import suggest_relation, suggest_table
 
 pytestmark = pytest.mark.filterwarnings("error")

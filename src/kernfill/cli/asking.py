@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from kernfill.choices import checked_level, whole_number
+from kernfill.api import warn_of
 from kernfill.cli import destinations, streaming
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
@@ -14,14 +14,14 @@ from kernfill.cli.filling import with_new_entities
 from kernfill.cli.flags import Flags
 from kernfill.cli.printing import aligned, csv_pieces, print_json, records
 from kernfill.errors import InputError
-from kernfill.fitted.cells import CellsTable
-from kernfill.fitted.runs import reading_for, run_on
-from kernfill.fitted.table import FittedTable
 from kernfill.io import read_sheet
-from kernfill.io.model_file import is_model_file
-from kernfill.model import warn_of
-from kernfill.parallel import Resources
-from kernfill.saving import load_saved
+from kernfill.model.cells import CellsTable
+from kernfill.model.choices import checked_level, whole_number
+from kernfill.model.file import is_model_file
+from kernfill.model.runs import reading_for, run_on
+from kernfill.model.saving import load_saved
+from kernfill.model.table import FittedTable
+from kernfill.numerics.parallel import Resources
 
 
 def predict(model: str, queries: str | None, flags: Flags) -> None:
@@ -49,7 +49,7 @@ def suggest(file: str, flags: Flags) -> None:
 
 
 def evaluate(file: str, flags: Flags) -> None:
-    from kernfill.evaluating import evaluate_input
+    from kernfill.model.evaluation import evaluate_input
     from kernfill.report.curves import curves_image, image_format
 
     picture = image_format(flags["plot"]) if flags["plot"] else None

@@ -3,7 +3,6 @@
 from importlib.resources import files
 from pathlib import Path
 
-from kernfill.choices import checked_level, whole_number
 from kernfill.cli import destinations, streaming
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
@@ -11,13 +10,13 @@ from kernfill.cli.flags import Flags
 from kernfill.cli.printing import csv_pieces, summarise
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, counted
-from kernfill.fitted.relation import FittedRelation
-from kernfill.fitted.runs import Run, filled_count, reading_for, run_on
-from kernfill.inputs import RelationInput, run_notes
-from kernfill.io.model_file import model_bytes
-from kernfill.parallel import Resources
-from kernfill.relation import read_like, read_sides
-from kernfill.saving import Saved, load_saved
+from kernfill.model.choices import checked_level, whole_number
+from kernfill.model.file import model_bytes
+from kernfill.model.inputs import RelationInput, read_like, read_sides, run_notes
+from kernfill.model.relation import FittedRelation
+from kernfill.model.runs import Run, filled_count, reading_for, run_on
+from kernfill.model.saving import Saved, load_saved
+from kernfill.numerics.parallel import Resources
 
 
 def fill(file: str, flags: Flags) -> None:
@@ -141,7 +140,7 @@ def with_new_entities(
 
 
 def _report(run: Run, resources: Resources) -> bytes:
-    from kernfill.reporting import report_page
+    from kernfill.report.gathering import report_page
 
     return report_page(run.fitted, run, resources)
 

@@ -7,15 +7,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from kernfill.choices import make_resources, make_settings
 from kernfill.data.building import Description
 from kernfill.errors import InputError, KernfillWarning
-from kernfill.fitted.runs import Run
-from kernfill.inputs import Input, fit_input
 from kernfill.io import ReadOptions
-from kernfill.parallel import Resources, blas_threads
-from kernfill.relation import read_input
-from kernfill.saving import Saved
+from kernfill.model.choices import make_resources, make_settings
+from kernfill.model.inputs import Input, fit_input, read_input
+from kernfill.model.runs import Run
+from kernfill.model.saving import Saved
+from kernfill.numerics.parallel import Resources, blas_threads
 
 Flags: TypeAlias = Mapping[str, Any]
 
@@ -114,7 +113,7 @@ def running(flags: Flags) -> Iterator[Resources]:
     with ExitStack() as stack:
         stack.enter_context(blas_threads(resources.jobs))
         if flags["scheduler"]:
-            from kernfill.cluster import connect
+            from kernfill.numerics.cluster import connect
 
             resources = replace(resources, client=stack.enter_context(connect(flags["scheduler"])))
         if sys.stderr.isatty() and not flags["quiet"]:

@@ -4,15 +4,15 @@ from dataclasses import asdict
 
 import click
 
-from kernfill.choices import make_resources, make_settings
 from kernfill.cli import flags as given_flags
 from kernfill.cli import streaming
 from kernfill.cli.flags import Flags
 from kernfill.cli.printing import aligned, print_json
 from kernfill.errors import counted
-from kernfill.inputs import TableInput
-from kernfill.inspection import relation_readings, table_readings
-from kernfill.selection.learners import Plan, gigabytes, plan_relation, plan_table
+from kernfill.model.choices import make_resources, make_settings
+from kernfill.model.inputs import TableInput
+from kernfill.model.inspection import relation_readings, table_readings
+from kernfill.model.selection import Plan, gigabytes, plan_relation, plan_table
 
 
 def inspect(file: str, flags: Flags) -> None:

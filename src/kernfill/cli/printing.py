@@ -12,9 +12,9 @@ import click
 
 from kernfill.cli.flags import Flags
 from kernfill.data.column import Guess
-from kernfill.fitted.cells import CellsTable
-from kernfill.fitted.runs import Fitted
-from kernfill.selection.grading import Grade
+from kernfill.model.cells import CellsTable
+from kernfill.model.grading import Grade
+from kernfill.model.runs import Fitted
 
 _MOST_GRADES = 40
 _MOST_NOTES = 20

@@ -15,13 +15,18 @@ from kernfill.data.column import Fill, Guess, Sheet
 from kernfill.data.schema import Schema
 from kernfill.data.views import sample_rows
 from kernfill.errors import InputError, counted
-from kernfill.fitted.runs import TableRun, filled_count, reading_for
-from kernfill.fitted.table import FittedTable
-from kernfill.inputs import Input, TableInput, run_notes
 from kernfill.io import ReadOptions, filled_chunks, read_chunks
-from kernfill.parallel import Resources
-from kernfill.relation import check_plain_table, reading_as_declared
-from kernfill.saving import Saved
+from kernfill.model.inputs import (
+    Input,
+    TableInput,
+    check_plain_table,
+    reading_as_declared,
+    run_notes,
+)
+from kernfill.model.runs import TableRun, filled_count, reading_for
+from kernfill.model.saving import Saved
+from kernfill.model.table import FittedTable
+from kernfill.numerics.parallel import Resources
 
 _MEMORY_A_FILE_BYTE = {".gz": 60, ".parquet": 60, ".pq": 60, ".xlsx": 0, ".xlsm": 0}
 _MEMORY_A_TEXT_BYTE = 15
@@ -70,7 +75,7 @@ def fill(file: str, output: str, flags: Flags, saved: Saved | None, resources: R
         run = given_flags.fitted_run(sampled_input(file, flags, resources), flags, resources)
         fitted, notes = run.fitted, list(run.sheet.guesses)
         if flags["report"]:
-            from kernfill.reporting import report_page
+            from kernfill.report.gathering import report_page
 
             report = report_page(fitted, run, resources)
     else:

@@ -14,9 +14,9 @@ from kernfill.data.layout import PART_KEY, Form, Layout, Listing, Roster, key_id
 from kernfill.data.observations import Entities, Observations
 from kernfill.data.repeats import POLICY, find_cells, merge_repeats
 from kernfill.data.side import FeatureLayout, SideSheets, appended, describe_entities
+from kernfill.data.spaces import Binary
 from kernfill.data.values import Values, guess_values
 from kernfill.errors import InputError
-from kernfill.spaces import Binary
 
 _FACT = Binary((False, True))
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Column, Fill, Guess, Holds, Limits
 from kernfill.data.labels import distinct_values, loose_key, means_yes, strict_key
+from kernfill.data.spaces import Categorical, Count, Date, Number, Ordinal, Scalar
 from kernfill.errors import InputError
-from kernfill.spaces import Categorical, Count, Date, Number, Ordinal, Scalar
 from kernfill.storable import stored
 
 DECLARED = "you declared it"

@@ -18,8 +18,8 @@ from kernfill.data.guessing import (
     numeric_coding,
 )
 from kernfill.data.labels import distinct_values, sorted_labels
+from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Scalar
 from kernfill.errors import InputError
-from kernfill.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Scalar
 
 Declared: TypeAlias = Scalar | str
 """A space, or its name as `--type` takes it: `real:0..100`, `ordinal:low,mid,high`."""

@@ -11,8 +11,8 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
 from kernfill.data.column import Column, Guess
 from kernfill.data.labels import distinct_values, sorted_labels, spellings
+from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Scalar
 from kernfill.errors import counted
-from kernfill.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Scalar
 from kernfill.storable import stored
 
 MOST_LABELS = 20_000

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.spaces import Scalar, Space
 from kernfill.data.table import Table
-from kernfill.spaces import Scalar, Space
 from kernfill.storable import stored
 
 UNKNOWN = -1

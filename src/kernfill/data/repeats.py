@@ -5,7 +5,7 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import cell_numbers, positions_among
 from kernfill.data.observations import Cells, Observations
-from kernfill.spaces import Number, Scalar, Space, Vector
+from kernfill.data.spaces import Number, Scalar, Space, Vector
 
 POLICY = "numbers are averaged, and the commonest label is kept, the last in a tie"
 

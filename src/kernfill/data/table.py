@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from kernfill.arrays import Floats
-from kernfill.spaces import Scalar
+from kernfill.data.spaces import Scalar
 from kernfill.storable import stored
 
 

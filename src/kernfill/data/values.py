@@ -13,10 +13,10 @@ from kernfill.data.column import Column, Fill, Guess, Sheet
 from kernfill.data.declared import Declared, coding_for
 from kernfill.data.guessing import LeftOut
 from kernfill.data.labels import distinct_values
+from kernfill.data.spaces import Sets, Space, Strings, Vector
 from kernfill.errors import InputError
 from kernfill.kernels import Substring
 from kernfill.kernels.definite import mercer_features
-from kernfill.spaces import Sets, Space, Strings, Vector
 from kernfill.storable import stored
 
 MOST_ELEMENTS = 1000

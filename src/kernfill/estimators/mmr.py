@@ -10,8 +10,8 @@ from kernfill.estimators.base import REMEDY, KernelLike, MarginEstimator, check_
 from kernfill.estimators.preimage import PreimageEstimator
 from kernfill.estimators.targets import Coding, LabelSets, Values, Vectors
 from kernfill.kernels import RBF, Kernel, Linear, RKHSFunction
-from kernfill.solvers.biased_box import solve_with_bias
-from kernfill.solvers.box import solve_box
+from kernfill.numerics.solvers.biased_box import solve_with_bias
+from kernfill.numerics.solvers.box import solve_box
 
 
 class MMR(PreimageEstimator, MarginEstimator):

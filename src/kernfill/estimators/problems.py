@@ -23,7 +23,7 @@ from kernfill.estimators.targets import (
     read_label_sets,
 )
 from kernfill.kernels.definite import as_square
-from kernfill.solvers.viterbi import viterbi, viterbi_by_errors
+from kernfill.numerics.solvers.viterbi import viterbi, viterbi_by_errors
 
 _NO_FEATURES = np.zeros(0)
 

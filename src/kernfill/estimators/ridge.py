@@ -13,7 +13,7 @@ from kernfill.estimators.targets import Coding, LabelSets, Values, Vectors, read
 from kernfill.kernels import RBF, Kernel, Linear, RKHSFunction
 from kernfill.kernels.base import check_number
 from kernfill.kernels.samples import squared_norms
-from kernfill.solvers.ridge import RidgeFit, default_penalties, select_ridge, solve_ridge
+from kernfill.numerics.solvers.ridge import RidgeFit, default_penalties, select_ridge, solve_ridge
 
 
 class KernelRidge(RegressorMixin, KernelEstimator):  # type: ignore[misc]

@@ -25,7 +25,7 @@ from kernfill.estimators.problems import Multiclass, MultiLabel
 from kernfill.estimators.targets import as_values
 from kernfill.kernels import Kernel, Linear, RKHSFunction
 from kernfill.kernels.samples import count, is_sparse, joined
-from kernfill.solvers.block_frank_wolfe import (
+from kernfill.numerics.solvers.block_frank_wolfe import (
     KernelParts,
     LinearParts,
     Oracle,

@@ -22,7 +22,7 @@ from kernfill.estimators.base import (
 from kernfill.estimators.targets import Values, read_classes, read_numbers
 from kernfill.kernels import RKHSFunction
 from kernfill.kernels.base import check_number
-from kernfill.solvers.box import solve_box
+from kernfill.numerics.solvers.box import solve_box
 
 
 @dataclass(frozen=True, eq=False)

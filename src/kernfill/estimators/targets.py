@@ -13,10 +13,10 @@ from sklearn.utils.validation import column_or_1d
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import objects
+from kernfill.data.spaces import Categorical, Sets
 from kernfill.errors import InputError
 from kernfill.estimators.base import as_input_error
 from kernfill.kernels.samples import is_sparse
-from kernfill.spaces import Categorical, Sets
 
 Values = NDArray[Any]
 """An output in each row or element, as the user wrote it."""

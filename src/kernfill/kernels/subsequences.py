@@ -13,7 +13,7 @@ Only one row i of each P is kept. Strings come as their letters end to end, and 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.linalg.compiled import compiled
+from kernfill.numerics.linalg.compiled import compiled
 
 
 @compiled

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.linalg.compiled import compiled
-from kernfill.linalg.lanes import (
+from kernfill.numerics.linalg.compiled import compiled
+from kernfill.numerics.linalg.lanes import (
     WIDTH,
     absolute,
     aligned,

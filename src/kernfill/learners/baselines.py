@@ -7,10 +7,10 @@ import numpy as np
 from kernfill.arrays import Floats
 from kernfill.data.indices import swapped
 from kernfill.data.observations import Cells, Observations
-from kernfill.learners.contract import Estimate, Source
-from kernfill.linalg.backfitting import additive_offsets
-from kernfill.parallel import Resources
-from kernfill.spaces import Categorical, Space, Strings
+from kernfill.data.spaces import Categorical, Space, Strings
+from kernfill.learners.base import Estimate, Source
+from kernfill.numerics.linalg.backfitting import additive_offsets
+from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
 

@@ -7,12 +7,12 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.repeats import scalar_parts
+from kernfill.data.spaces import Categorical, Number, Scalar, Space, Vector
 from kernfill.data.table import Table
 from kernfill.kernels.definite import nearest_positive_semidefinite
+from kernfill.learners.base import Estimate
 from kernfill.learners.baselines import Biases, constant_estimate, mean_embedding
-from kernfill.learners.contract import Estimate
-from kernfill.parallel import Resources
-from kernfill.spaces import Categorical, Number, Scalar, Space, Vector
+from kernfill.numerics.parallel import Resources
 
 MEAN, HOT_DECK = "mean or mode", "hot deck"
 REGRESSION, STOCHASTIC = "regression", "stochastic regression"

@@ -3,11 +3,11 @@
 from kernfill.arrays import Bools
 from kernfill.data.observations import Observations
 from kernfill.data.table import Table
-from kernfill.learners.contract import RelationFit, TableFit
-from kernfill.learners.margin import relation, table
-from kernfill.learners.margin.memory import FEWEST_TABLE_ROWS, relation_bytes, table_bytes
-from kernfill.parallel import Resources
-from kernfill.settings import Settings
+from kernfill.learners.base import RelationFit, TableFit
+from kernfill.learners.max_margin import relation, table
+from kernfill.learners.max_margin.memory import FEWEST_TABLE_ROWS, relation_bytes, table_bytes
+from kernfill.learners.settings import Settings
+from kernfill.numerics.parallel import Resources
 
 
 def fit_table(data: Table, settings: Settings, resources: Resources) -> TableFit:

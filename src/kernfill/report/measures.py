@@ -7,10 +7,10 @@ from scipy.special import chdtrc
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import Coding
+from kernfill.data.spaces import Date, Number, Scalar
 from kernfill.data.table import Table
-from kernfill.learners.contract import Estimate
+from kernfill.learners.base import Estimate
 from kernfill.report.content import Distribution, Reliability
-from kernfill.spaces import Date, Number, Scalar
 from kernfill.uncertainty.calibration import calibrate
 
 _BINS = 20

@@ -1,8 +1,8 @@
 """From a learner's raw estimate to intervals, probabilities and draws that can be trusted."""
 
 from kernfill.arrays import Floats
-from kernfill.learners.contract import Estimate
-from kernfill.spaces import Number, Scalar, Space, Vector
+from kernfill.data.spaces import Number, Scalar, Space, Vector
+from kernfill.learners.base import Estimate
 from kernfill.uncertainty.labels import LabelCalibration, calibrate_labels
 from kernfill.uncertainty.numbers import NumberCalibration, calibrate_numbers
 from kernfill.uncertainty.summary import Summary

@@ -7,10 +7,10 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Cells, Observations
+from kernfill.data.spaces import Space, Vector
 from kernfill.data.table import Table
-from kernfill.learners.contract import Estimate, HeldOut, RelationPredictor, TablePredictor
-from kernfill.parallel import Resources
-from kernfill.spaces import Space, Vector
+from kernfill.learners.base import Estimate, HeldOut, RelationPredictor, TablePredictor
+from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration, part_estimates
 from kernfill.uncertainty.entity_doubt import EntityDoubt, entity_doubts
 from kernfill.uncertainty.summary import at_most

@@ -15,7 +15,7 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import swapped
 from kernfill.data.observations import UNKNOWN, Observations
-from kernfill.learners.contract import RelationPredictor
+from kernfill.learners.base import RelationPredictor
 from kernfill.uncertainty.summary import at_most
 
 _NUMBERS_PER_BLOCK = 4_000_000

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.contract import Estimate, Source
-from kernfill.spaces import Categorical
+from kernfill.data.spaces import Categorical
+from kernfill.learners.base import Estimate, Source
 from kernfill.storable import stored
 from kernfill.uncertainty.label_odds import LabelOdds, fit_label_odds
 from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.contract import Estimate, Source
-from kernfill.spaces import Number, Ordinal
+from kernfill.data.spaces import Number, Ordinal
+from kernfill.learners.base import Estimate, Source
 from kernfill.storable import stored
 from kernfill.uncertainty.number_errors import (
     FEW_CELLS,

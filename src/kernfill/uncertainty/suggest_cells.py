@@ -14,8 +14,8 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import in_listed_order, positions_among, swapped
 from kernfill.data.observations import Cells, Observations
-from kernfill.learners.contract import Estimate, RelationPredictor
-from kernfill.parallel import Resources
+from kernfill.learners.base import Estimate, RelationPredictor
+from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration, part_estimates
 from kernfill.uncertainty.entity_doubt import EntityDoubt, entity_doubts, outer_sums
 from kernfill.uncertainty.summary import at_most

@@ -11,8 +11,8 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.table import Table
-from kernfill.learners.contract import Estimate, TablePredictor
-from kernfill.parallel import Resources
+from kernfill.learners.base import Estimate, TablePredictor
+from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration
 from kernfill.uncertainty.labels import LabelCalibration
 from kernfill.uncertainty.terms import Variables

@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.spaces import Categorical
 from kernfill.data.table import Table
-from kernfill.spaces import Categorical
 
 _FARTHEST = 4.5
 """In standard deviations. An outlier's square would otherwise decide its whole row."""

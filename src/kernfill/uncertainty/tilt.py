@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.learners.contract import Estimate
+from kernfill.learners.base import Estimate
 from kernfill.uncertainty.calibration import Calibration
 from kernfill.uncertainty.labels import LabelCalibration, pick
 from kernfill.uncertainty.numbers import NumberCalibration

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Floats
-from kernfill.spaces import Date, Number, Ordinal
+from kernfill.data.spaces import Date, Number, Ordinal
 from kernfill.storable import stored
 
 _MOST_STEPS = 64

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from kernfill.data.observations import UNKNOWN, Cells, Entities, Observations
+from kernfill.data.spaces import Binary, Categorical, Real, Vector
 from kernfill.data.table import Table
 from kernfill.errors import InputError, KernfillWarning
-from kernfill.learners.contract import Source
+from kernfill.learners.base import Source
 from kernfill.learners.low_rank import fit, fit_relation, memory_needed, plan
-from kernfill.parallel import Resources
-from kernfill.settings import Settings
-from kernfill.spaces import Binary, Categorical, Real, Vector
+from kernfill.learners.settings import Settings
+from kernfill.numerics.parallel import Resources
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 ALONE = Resources()

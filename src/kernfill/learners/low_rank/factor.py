@@ -6,11 +6,11 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
-from kernfill.learners.contract import Source
+from kernfill.learners.base import Source
 from kernfill.learners.low_rank.features import Describer, with_constant
 from kernfill.learners.low_rank.posterior import Beliefs
 from kernfill.learners.low_rank.prior import Prior
-from kernfill.linalg.moments import Layout
+from kernfill.numerics.linalg.moments import Layout
 from kernfill.storable import stored
 
 _SAMPLE_ENTITIES = 50_000

@@ -6,10 +6,10 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
+from kernfill.data.spaces import Number
 from kernfill.learners.low_rank.tiles import Axes, Tile
-from kernfill.linalg.lanes import WIDTH
-from kernfill.linalg.moments import add_vectors
-from kernfill.spaces import Number
+from kernfill.numerics.linalg.lanes import WIDTH
+from kernfill.numerics.linalg.moments import add_vectors
 from kernfill.storable import stored
 
 PATTERN_RANK = 2 * WIDTH

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernfill.arrays import Bools, Floats
-from kernfill.cluster import Held, hold
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
-from kernfill.learners.contract import RelationFit
+from kernfill.learners.base import RelationFit
 from kernfill.learners.low_rank.factor import Factor
 from kernfill.learners.low_rank.features import PATTERN, SIDE
 from kernfill.learners.low_rank.plan import Plan, plan_for
@@ -18,9 +17,10 @@ from kernfill.learners.low_rank.predictor import LowRankPredictor
 from kernfill.learners.low_rank.prior import Prior
 from kernfill.learners.low_rank.stage import Block, Stage
 from kernfill.learners.low_rank.sweeps import State, row_beliefs, update_axis
-from kernfill.linalg.moments import Layout
-from kernfill.parallel import Resources, blas_threads
-from kernfill.settings import Settings
+from kernfill.learners.settings import Settings
+from kernfill.numerics.cluster import Held, hold
+from kernfill.numerics.linalg.moments import Layout
+from kernfill.numerics.parallel import Resources, blas_threads
 
 # A fit is carried over to all the cells only if it saw enough of them to stand for the rest.
 _LEAST_CELLS_TO_CARRY = 20_000

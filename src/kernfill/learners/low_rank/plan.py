@@ -6,8 +6,8 @@ from kernfill.data.observations import Observations
 from kernfill.learners.low_rank.features import MOST_SIDE_FEATURES, PATTERN_RANK
 from kernfill.learners.low_rank.tiles import Axes
 from kernfill.learners.low_rank.values import MOST_OUTPUTS
-from kernfill.linalg.moments import Layout
-from kernfill.settings import Effort, Settings
+from kernfill.learners.settings import Effort, Settings
+from kernfill.numerics.linalg.moments import Layout
 
 _RANKS = (64, 48, 32, 24, 16, 12, 8, 6, 4)
 _SAMPLE_CELLS = 1_000_000

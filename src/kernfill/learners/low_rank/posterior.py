@@ -7,8 +7,8 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.learners.low_rank.prior import Prior
-from kernfill.linalg.moments import Layout
-from kernfill.solvers.small_systems import posterior_moments
+from kernfill.numerics.linalg.moments import Layout
+from kernfill.numerics.solvers.small_systems import posterior_moments
 from kernfill.storable import stored
 
 # An entity's own noise level counts for half once it has this many cells.

@@ -8,14 +8,14 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import swapped, with_mirror_images
 from kernfill.data.observations import Cells, Observations
-from kernfill.learners.contract import Estimate, Source
+from kernfill.learners.base import Estimate, Source
 from kernfill.learners.low_rank.factor import Factor
 from kernfill.learners.low_rank.features import with_constant
 from kernfill.learners.low_rank.posterior import Beliefs, Likelihood
 from kernfill.learners.low_rank.tiles import TILE_ROWS
 from kernfill.learners.low_rank.values import Values
-from kernfill.linalg.moments import add_moments
-from kernfill.parallel import Resources
+from kernfill.numerics.linalg.moments import add_moments
+from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
 _CELLS_PER_PIECE = 8192

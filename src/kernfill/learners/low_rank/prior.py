@@ -7,7 +7,7 @@ from itertools import combinations, cycle, islice
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.linalg.moments import Layout
+from kernfill.numerics.linalg.moments import Layout
 from kernfill.storable import stored
 
 _FIRST_RIDGE = 30.0

@@ -12,7 +12,7 @@ from kernfill.learners.low_rank.features import Describer, pattern_loadings, pat
 from kernfill.learners.low_rank.plan import block_count, sample_stride
 from kernfill.learners.low_rank.tiles import Axes, Tile, cells_per_entity, cut_up
 from kernfill.learners.low_rank.values import Values
-from kernfill.parallel import Resources
+from kernfill.numerics.parallel import Resources
 
 Block = list[tuple[Tile, Floats]]
 """Tiles, each with the features of its rows."""

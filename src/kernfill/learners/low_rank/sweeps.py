@@ -20,13 +20,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.cluster import Held
 from kernfill.learners.low_rank.posterior import Beliefs, Likelihood
 from kernfill.learners.low_rank.prior import Evidence, Prior, first_prior, first_roles
 from kernfill.learners.low_rank.stage import Block
 from kernfill.learners.low_rank.tiles import TILE_ROWS, Axes, Tile
-from kernfill.linalg.moments import Layout, add_moments
-from kernfill.parallel import Resources
+from kernfill.numerics.cluster import Held
+from kernfill.numerics.linalg.moments import Layout, add_moments
+from kernfill.numerics.parallel import Resources
 
 _FIRST_NOISE = 0.4
 # Below this, float32 sums would be too coarse for the systems that they define.

@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.cluster import row_ranges
-from kernfill.linalg.moments import sort_into_groups
-from kernfill.parallel import Resources
+from kernfill.numerics.cluster import row_ranges
+from kernfill.numerics.linalg.moments import sort_into_groups
+from kernfill.numerics.parallel import Resources
 
 TILE_ROWS = 512
 _LEAST_TILES = 8

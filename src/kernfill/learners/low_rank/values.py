@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Bools, Floats
-from kernfill.spaces import Number, Space, Vector
+from kernfill.data.spaces import Number, Space, Vector
 from kernfill.storable import stored
 
 MOST_OUTPUTS = 32

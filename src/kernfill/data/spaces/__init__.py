@@ -1,0 +1,24 @@
+"""Kinds of value: how each is coded, embedded for a learner, and decoded into a legal value."""
+
+from kernfill.data.spaces.base import Space
+from kernfill.data.spaces.labels import Binary, Categorical
+from kernfill.data.spaces.numbers import Count, Date, Number, Ordinal, Real
+from kernfill.data.spaces.structured import Sets, Strings, Vector
+
+Scalar = Number | Categorical
+"""The spaces that a table's column may have: one code a cell."""
+
+__all__ = [
+    "Binary",
+    "Categorical",
+    "Count",
+    "Date",
+    "Number",
+    "Ordinal",
+    "Real",
+    "Scalar",
+    "Sets",
+    "Space",
+    "Strings",
+    "Vector",
+]

@@ -1,0 +1,160 @@
+"""Spaces whose values have an order: real numbers, counts, dates and scales."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Real as RealNumber
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernfill.arrays import Floats
+from kernfill.data.spaces.base import Space
+from kernfill.errors import InputError
+from kernfill.storable import stored
+
+
+class Number(Space):
+    """A value on a line, embedded as itself. Learners choose their own scaling."""
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    @property
+    @abstractmethod
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest legal code; infinite where there is none."""
+
+    @property
+    @abstractmethod
+    def discrete(self) -> bool:
+        """Whether legal values are separate points."""
+
+    @abstractmethod
+    def legal(self, numbers: Floats) -> Floats:
+        """The nearest legal code to each number, in the same shape."""
+
+    def embed(self, codes: Floats) -> Floats:
+        return codes[:, None]
+
+    def decode(self, scores: Floats) -> Floats:
+        return self.legal(scores[:, 0].astype(np.float64))
+
+
+@stored("space.real")
+@dataclass(frozen=True)
+class Real(Number):
+    """Any number from `low` to `high`."""
+
+    kind: ClassVar[str] = "real"
+    low: float | None = None
+    high: float | None = None
+
+    def __post_init__(self) -> None:
+        low, high = self.bounds
+        if not low <= high:
+            raise InputError(f"the bounds {low:g} and {high:g} leave no value: put the lower first")
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (
+            -np.inf if self.low is None else float(self.low),
+            np.inf if self.high is None else float(self.high),
+        )
+
+    @property
+    def discrete(self) -> bool:
+        return False
+
+    def legal(self, numbers: Floats) -> Floats:
+        return np.clip(numbers, *self.bounds)
+
+
+@stored("space.count")
+@dataclass(frozen=True)
+class Count(Real):
+    """A whole number from `low` to `high`."""
+
+    kind: ClassVar[str] = "count"
+    low: float | None = 0
+
+    @property
+    def discrete(self) -> bool:
+        return True
+
+    def legal(self, numbers: Floats) -> Floats:
+        low, high = self.bounds
+        # Adding zero turns the -0.0 of rounding into 0.0.
+        rounded: Floats = np.clip(np.rint(numbers), np.ceil(low), np.floor(high)) + 0.0
+        return rounded
+
+
+@stored("space.date")
+@dataclass(frozen=True)
+class Date(Real):
+    """A moment from `low` to `high` (dates, or ISO text), in steps of `step` days.
+
+    It is coded as days since 1970-01-01.
+    """
+
+    kind: ClassVar[str] = "date"
+    low: Any = None
+    high: Any = None
+    step: float = 1.0
+
+    def __post_init__(self) -> None:
+        for side in ("low", "high"):
+            bound = getattr(self, side)
+            if bound is not None and not isinstance(bound, RealNumber):
+                try:
+                    since = np.datetime64(bound, "us") - np.datetime64(0, "us")
+                except ValueError:
+                    raise InputError(f"{bound!r} is not a date: write it as 2024-03-14") from None
+                object.__setattr__(self, side, float(since / np.timedelta64(1, "D")))
+        super().__post_init__()
+
+    def legal(self, numbers: Floats) -> Floats:
+        return super().legal(np.rint(numbers / self.step) * self.step)
+
+
+@stored("space.ordinal")
+@dataclass(frozen=True)
+class Ordinal(Number):
+    """One of `levels`, given from the lowest to the highest.
+
+    Levels that are increasing numbers are their own codes; any others are coded by position.
+    """
+
+    kind: ClassVar[str] = "ordinal"
+    levels: Sequence[Hashable] = ()
+
+    def __post_init__(self) -> None:
+        levels = tuple(v.item() if isinstance(v, np.generic) else v for v in self.levels)
+        object.__setattr__(self, "levels", levels)
+        if len(set(levels)) < len(levels):
+            raise InputError(f"the levels {list(levels)} repeat one: name each once, lowest first")
+
+    @cached_property
+    def numeric(self) -> bool:
+        if not all(isinstance(level, RealNumber) for level in self.levels):
+            return False
+        return bool(np.all(np.diff(np.array(self.levels, dtype=float)) > 0))
+
+    @cached_property
+    def points(self) -> Floats:
+        """The code of each level."""
+        return np.array(self.levels if self.numeric else range(len(self.levels)), dtype=float)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return float(self.points[0]), float(self.points[-1])
+
+    @property
+    def discrete(self) -> bool:
+        return True
+
+    def legal(self, numbers: Floats) -> Floats:
+        midpoints = (self.points[1:] + self.points[:-1]) / 2
+        return np.where(np.isnan(numbers), np.nan, self.points[np.searchsorted(midpoints, numbers)])

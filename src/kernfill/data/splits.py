@@ -1,0 +1,50 @@
+"""Which observed cells to hold out, so that validation imitates the question asked."""
+
+import numpy as np
+
+from kernfill.arrays import Bools
+from kernfill.data.bundles import bundled_order
+from kernfill.data.observations import Cells, Observations
+
+_SHARE = 0.15
+_MOST_HELD_OUT = 200_000
+_FEWEST_CELLS = 8
+_NOTABLE_COLD_SHARE = 0.05
+
+
+def validation_cells(observed: Observations, queries: Cells, seed: int) -> Bools:
+    """Random cells; and whole entities or bundles of cells, as far as the queries lack theirs."""
+    rng = np.random.default_rng([seed, len(observed)])
+    held_out = np.zeros(len(observed), dtype=bool)
+    if len(observed) < _FEWEST_CELLS:
+        return held_out
+    share = min(_SHARE, _MOST_HELD_OUT / len(observed))
+    unseen = observed.unseen(queries)
+    cold = unseen.mean(axis=0) if len(queries) else np.zeros(len(observed.keys))
+    warm = 1.0
+    if cold.max() >= _NOTABLE_COLD_SHARE:
+        # Some random cells stay even so: the model may be asked about known entities later.
+        warm = max(1 - float(unseen.any(axis=1).mean()), 0.25)
+        for own in range(len(observed.entity_sets)):
+            axes = observed.axes_like(observed.set_of_axis.index(own))
+            if cold[axes].max() >= _NOTABLE_COLD_SHARE:
+                part = share * max(float(cold[axes].max()), 0.5) / len(axes)
+                held_out |= whole_entities(observed, axes[0], part, rng)
+    count = max(1, round(share * warm * len(observed)))
+    order = bundled_order(observed, queries, rng)
+    chosen = rng.choice(len(observed), count, replace=False) if order is None else order[:count]
+    held_out[chosen] = True
+    if held_out.mean() > 0.5:
+        return validation_cells(observed, queries[:0], seed)
+    return held_out
+
+
+def whole_entities(
+    observed: Observations, axis: int, share: float, rng: np.random.Generator
+) -> Bools:
+    """All the cells of a random share of this axis's entities, on every axis that names them."""
+    axes = observed.axes_like(axis)
+    present = np.unique(observed.cells.index[:, axes])
+    count = min(max(1, round(share * len(present))), len(present) - 1)
+    chosen = rng.choice(present, count, replace=False)
+    return np.asarray(np.isin(observed.cells.index[:, axes], chosen).any(axis=1))

@@ -1,0 +1,148 @@
+"""What learners return. Calibration, grading, draws and model files rely on nothing else.
+
+A learner is a pair of functions:
+
+    fit_table(table, settings, resources) -> TableFit
+    fit_relation(observed, held_out, settings, resources) -> RelationFit
+
+`held_out` marks the observed cells to validate on. They are chosen to imitate the question asked,
+so they may be all the cells of some entities.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Protocol
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.observations import Cells, Observations
+from kernfill.data.spaces import Space
+from kernfill.numerics.parallel import Resources
+from kernfill.storable import stored
+
+
+class Source(IntEnum):
+    """What a prediction rests on."""
+
+    MODEL = 0
+    FEATURES = 1
+    BASELINE = 2
+
+
+@stored("estimate")
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A learner's raw, uncalibrated answer for some cells of one space."""
+
+    scores: Floats
+    """Cells by `space.size`. A number's expectation in its own units. For labels, higher is
+    likelier: roughly probabilities from least squares, margins from the margin learners."""
+    source: Ints
+    """int8, a `Source` for each cell."""
+    spread: Floats | None = None
+    """For each cell, a positive guess at the size of its error, right up to a common factor."""
+    codes: Floats | None = None
+    """The learner's own pre-image, where its value kernel makes that differ from the space's."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, chosen: Bools | Ints | slice) -> "Estimate":
+        return Estimate(
+            self.scores[chosen],
+            self.source[chosen],
+            None if self.spread is None else self.spread[chosen],
+            None if self.codes is None else self.codes[chosen],
+        )
+
+    @classmethod
+    def stacked(cls, blocks: Sequence["Estimate"]) -> "Estimate":
+        """One after another. An optional field is kept if all of them have it."""
+
+        def optional(pieces: list[Floats | None]) -> Floats | None:
+            present = [piece for piece in pieces if piece is not None]
+            return np.concatenate(present) if len(present) == len(pieces) else None
+
+        return cls(
+            np.concatenate([block.scores for block in blocks]),
+            np.concatenate([block.source for block in blocks]),
+            optional([block.spread for block in blocks]),
+            optional([block.codes for block in blocks]),
+        )
+
+    def decoded(self, space: Space) -> Floats:
+        return space.decode(self.scores) if self.codes is None else self.codes
+
+
+class TablePredictor(Protocol):
+    """A stored dataclass. A row's answer depends on that row alone, and nothing is refitted."""
+
+    def estimate(self, codes: Floats, wanted: Bools, resources: Resources) -> Sequence[Estimate]:
+        """For each column, the estimate of its `wanted` cells, all of which are NaN in `codes`."""
+
+
+@stored("held-out")
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Observed cells of one column, estimated as if they had been gaps."""
+
+    rows: Ints
+    estimate: Estimate
+    companions: Ints = field(default_factory=lambda: np.arange(0))
+    """Other columns, whose cells were hidden too where `hidden` says so."""
+    hidden: Bools | None = None
+    """Cells by `companions`."""
+
+    def __getitem__(self, chosen: Ints) -> "HeldOut":
+        hidden = None if self.hidden is None else self.hidden[chosen]
+        return HeldOut(self.rows[chosen], self.estimate[chosen], self.companions, hidden)
+
+    def shown(self, codes: Floats) -> Floats:
+        """Its rows of the table, without the companions that were hidden."""
+        rows = codes[self.rows]
+        if self.hidden is not None:
+            rows[:, self.companions] = np.where(self.hidden, np.nan, rows[:, self.companions])
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class TableFit:
+    predictor: TablePredictor
+    held_out: Sequence[HeldOut]
+    """For each column. Scores and calibration come from these, so they must not flatter."""
+    influence: Floats
+    """Columns by columns: the share that each row's column leaned on each other column."""
+
+
+class RelationPredictor(Protocol):
+    """A stored dataclass. A cell's answer does not depend on what else is asked."""
+
+    def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
+        """Without `spread`, only the scores are wanted, as fast as they can be had."""
+
+    def folded_in(self, more: Observations, resources: Resources) -> "RelationPredictor":
+        """A predictor that also knows new entities, with nothing tuned or solved again.
+
+        The entities of `more` are the fitted ones followed by new ones, with their side
+        information. Its cells, if any, each involve an entity that had no cell before.
+        """
+
+    def entity_vectors(self, axis: int) -> Floats:
+        """A row an entity, of modest length, whose inner products approximate the axis's kernel."""
+
+
+@dataclass(frozen=True, eq=False)
+class RelationFit:
+    predictor: RelationPredictor
+    """Fitted on all the observed cells."""
+    held_out: Estimate
+    """Of the held-out cells, in their order, by a fit that never saw their values."""
+    influence: dict[str, float]
+    """The share of each kernel, under a name that a user can read."""
+    kernels: tuple[Sequence[Floats], Sequence[Floats]] | None = None
+    """Each axis's learned kernel matrix, without and with the held-out cells, if it is small."""
+    grades: dict[str, tuple[float, float]] | None = None
+    """For a list of facts, whose held-out cells are all true: by measure, the model's figure and
+    the baseline's. Its scores are the probabilities of false and true, already calibrated."""

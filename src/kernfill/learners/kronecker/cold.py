@@ -1,0 +1,161 @@
+"""Entities that had no cell in the fit. Each is a weighted mean of those that had.
+
+With nothing known, the weights are the shares of the cells. Side information moves them by a second
+kernel ridge regression, from content to completed slices (two-step, as in Stock et al., 2018),
+whose weights are tuned by exact leave-one-entity-out errors. A few cells move them further, by
+conditioning a Gaussian with the covariance of the completed slices.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import exp, log
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from kernfill.arrays import Floats, Ints
+from kernfill.data.observations import Entities
+from kernfill.learners.kronecker.design import Weights
+from kernfill.learners.kronecker.problem import Problem
+from kernfill.learners.similarity.content import described, each_content_distance
+from kernfill.numerics.linalg.subspace import leading_factor
+from kernfill.numerics.solvers.adam import adam
+from kernfill.storable import stored
+
+_MOST_TUNED_ENTITIES = 600
+_RANK = 32
+_STEPS = 20
+_PRIOR_VARIANCE = 4.0
+_LEAST_NOISE = 1e-3
+_NOISE, _NOISE_OF_FEW = "noise", "noise of few cells"
+
+
+@stored("least_squares.cold_start")
+@dataclass(frozen=True, eq=False)
+class ColdStart:
+    """For one set of entities."""
+
+    weights: Weights
+    """Of the content kernel and its noise; empty without side information."""
+    variance: float
+    """Of the completed slices about their mean."""
+    unexplained: float
+    """What side information leaves of that variance."""
+
+    @classmethod
+    def of(
+        cls, problem: Problem, which: int, entities: Entities, grid: Floats, seed: int
+    ) -> "ColdStart":
+        members, shares = problem.members[which], cell_shares(problem, which)
+        candidates = np.flatnonzero(described(entities)[members])
+        if len(candidates) < 3:
+            candidates = np.arange(len(members))
+        chosen = np.sort(np.random.default_rng(seed).permutation(candidates)[:_MOST_TUNED_ENTITIES])
+        slices = _weighted_slices(problem, which, grid, chosen)
+        shares = shares[chosen] / shares[chosen].sum()
+        slices -= shares.astype(np.float32) @ slices
+        variance = float(shares @ np.einsum("ij,ij->i", slices, slices))
+        block = np.ix_(members[chosen], members[chosen])
+        distances = {_rate(name): matrix[block] for name, matrix in each_content_distance(entities)}
+        targets = leading_factor(lambda some: slices @ (slices.T @ some), len(slices), _RANK)
+        if not distances or len(chosen) < 3 or not targets.size:
+            return cls({}, variance, variance)
+
+        prior = dict.fromkeys(distances, -log(len(distances))) | {_NOISE: 0.0, _NOISE_OF_FEW: -1.0}
+
+        def gradient(weights: Weights) -> Weights:
+            slopes = _leave_one_out(weights, distances, targets, shares)[1]
+            return {k: slopes[k] + (weights[k] - prior[k]) / _PRIOR_VARIANCE for k in weights}
+
+        weights = adam(gradient, prior, _STEPS, rate=0.5)
+        explained = shares @ np.sum(targets**2, axis=1)
+        explained -= _leave_one_out(weights, distances, targets, shares)[0]
+        return cls(weights, variance, float(np.clip(variance - explained, 0, variance)))
+
+    def mixtures(self, problem: Problem, which: int, entities: Entities, fitted: int) -> Floats:
+        """A row of weights for each entity outside the problem, then one for an unknown entity."""
+        members, shares = problem.members[which], cell_shares(problem, which)
+        outside = np.setdiff1d(np.arange(len(entities)), members)
+        mixtures = np.tile(shares, (len(outside) + 1, 1))
+        known = described(entities)
+        guides, guided = np.flatnonzero(known[members]), np.flatnonzero(known[outside])
+        if self.weights and len(guided):
+            rows = np.concatenate([members[guides], outside[guided]])
+            exponent = np.zeros((len(rows), len(guides)))
+            for name, matrix in each_content_distance(entities, fitted):
+                exponent -= exp(self.weights[_rate(name)]) * matrix[np.ix_(rows, members[guides])]
+            among, towards = np.split(np.exp(exponent), [len(guides)])
+            among[np.diag_indices_from(among)] += sum(
+                _noises(self.weights, shares[guides]).values()
+            )
+            pulls = cho_solve(cho_factor(among), towards.T).T
+            mixtures[guided] *= 1 - pulls.sum(axis=1, keepdims=True)
+            mixtures[np.ix_(guided, guides)] += pulls
+        return mixtures.astype(np.float32)
+
+
+def cell_shares(problem: Problem, which: int) -> Floats:
+    tally: Floats = np.sum([problem.sample.counts(a) for a in problem.axes_of_set[which]], axis=0)
+    return tally / float(tally.sum())
+
+
+def conditioning(candidates: Floats, residuals: Floats, shares: Floats, noise: Floats) -> Floats:
+    """The change in a new entity's weights, given its values less their prediction so far.
+
+    `candidates` holds, for each of its values, the score that each fitted entity has there.
+    """
+    design = (candidates - (candidates @ shares)[:, None]) * np.sqrt(shares / noise[:, None])
+    whitened = residuals / np.sqrt(noise)
+    if len(design) < len(shares):
+        change = design.T @ np.linalg.solve(design @ design.T + np.eye(len(design)), whitened)
+    else:
+        change = np.linalg.solve(design.T @ design + np.eye(len(shares)), design.T @ whitened)
+    change *= np.sqrt(shares)
+    centred: Floats = change - change.sum() * shares
+    return centred
+
+
+def _rate(distance: str) -> str:
+    return f"rate {distance}"
+
+
+def _noises(weights: Weights, shares: Floats) -> dict[str, Floats]:
+    return {
+        _NOISE: np.full(len(shares), exp(weights[_NOISE]) + _LEAST_NOISE),
+        _NOISE_OF_FEW: exp(weights[_NOISE_OF_FEW]) * shares.mean() / shares,
+    }
+
+
+def _weighted_slices(problem: Problem, which: int, grid: Floats, chosen: Ints) -> Floats:
+    """A row an entity, scaled so that its squared length is a mean over likely cells."""
+    axes: Sequence[int] = problem.axes_of_set[which]
+    shares = [problem.sample.counts(axis) / len(problem) for axis in range(grid.ndim - 1)]
+    parts = []
+    for axis in axes:
+        likelihood = reduce(np.multiply.outer, shares[:axis] + shares[axis + 1 :])
+        slices = np.moveaxis(grid.take(chosen, axis=axis + 1), axis + 1, 0)
+        slices = slices * np.sqrt(likelihood / len(axes)).astype(np.float32)
+        parts.append(slices.reshape(len(chosen), -1))
+    return np.hstack(parts)
+
+
+def _leave_one_out(
+    weights: Weights, distances: dict[str, Floats], targets: Floats, shares: Floats
+) -> tuple[float, Weights]:
+    """The mean squared error, and the gradient of the negative log likelihood that it implies."""
+    kernel = np.exp(-np.sum([exp(weights[name]) * matrix for name, matrix in distances.items()], 0))
+    noises = _noises(weights, shares)
+    inverse = np.linalg.inv(kernel + np.diag(sum(noises.values())))
+    coefficients, precisions = inverse @ targets, inverse.diagonal()[:, None]
+    errors = coefficients / precisions
+    error = float(shares @ np.sum(errors**2, axis=1)) + 1e-12
+    pulls = len(shares) / error * shares[:, None] * errors / precisions
+    entries = (
+        inverse * np.sum(pulls * errors, axis=1)
+    ) @ inverse - inverse @ pulls @ coefficients.T
+    slopes = {name: float(entries.diagonal() @ noise) for name, noise in noises.items()}
+    entries *= kernel
+    for name, matrix in distances.items():
+        slopes[name] = -exp(weights[name]) * float(np.vdot(entries, matrix))
+    return error, slopes

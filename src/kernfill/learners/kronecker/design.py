@@ -1,0 +1,141 @@
+"""The form of the kernel between cells, and the names and starting values of its weights.
+
+    k(cell, cell') = Σ over terms  weight · Π over the term's axes  exp(−Σ over distances rate · D)
+                   + Σ over context terms  weight · [same entity] · exp(−|t − t'| / scale)
+
+One of the distances is 1 between any two different entities, which gives each entity effects of
+its own. Weights are kept by name, as logarithms.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import log
+
+import numpy as np
+
+from kernfill.arrays import Floats
+from kernfill.data.observations import Observations
+from kernfill.data.spaces import Number
+from kernfill.kernels.base import Kernel
+from kernfill.learners.kronecker.problem import Problem
+from kernfill.learners.settings import Settings
+from kernfill.learners.similarity.relational import pattern_is_informative
+from kernfill.storable import stored
+
+Weights = dict[str, float]
+
+RIDGE = "ridge"
+RECIPROCITY = "reciprocity"
+IDENTITY = "itself"
+_CONTEXT_SCALES = 4
+_MOST_FULL_TERMS = 3
+
+
+@stored("least_squares.term")
+@dataclass(frozen=True)
+class Term:
+    """A product of kernels over some axes. It is constant along the others."""
+
+    axes: tuple[int, ...]
+    own_axis: int | None = None
+    """The axis whose entities start out sharing little in this term."""
+
+    @property
+    def name(self) -> str:
+        return f"term {self.axes} {self.own_axis}"
+
+    def rate(self, axis: int, distance: str) -> str:
+        return f"{self.name}, axis {axis}: {distance}"
+
+
+@stored("least_squares.context_term")
+@dataclass(frozen=True, eq=False)
+class ContextTerm:
+    """Cells that are near in one context column, and share their entity on `axis`, if any."""
+
+    column: int
+    axis: int | None
+    scales: Floats
+
+    @property
+    def names(self) -> list[str]:
+        return [f"context {self.column} {self.axis} {rung}" for rung in range(len(self.scales))]
+
+
+@stored("least_squares.design")
+@dataclass(frozen=True, eq=False)
+class Design:
+    terms: tuple[Term, ...]
+    context_terms: tuple[ContextTerm, ...]
+    by_pattern: bool
+    """Whether entities are also compared by which cells they have."""
+    kernel: Kernel | None
+    """The user's kernel between profiles, in place of all learned relational distances."""
+    penalty: float | None
+    """C, where the user fixed it: the ridge is then 1 / C of the sum of the terms' weights."""
+
+    @classmethod
+    def of(cls, observed: Observations, problem: Problem, settings: Settings) -> "Design":
+        axes = tuple(range(len(observed.keys)))
+        terms = terms_of(problem.sample.shape, settings)
+        context_terms = []
+        for column, space in enumerate(observed.context_spaces):
+            scales = _scales(problem, column, isinstance(space, Number))
+            if len(scales):
+                context_terms += [ContextTerm(column, axis, scales) for axis in (None, *axes)]
+        by_pattern = pattern_is_informative(problem.sample)
+        return cls(
+            tuple(terms), tuple(context_terms), by_pattern, settings.kernel, settings.penalty
+        )
+
+    def factors(self, axes: Sequence[int]) -> Iterator[tuple[Term, int]]:
+        """The places in the sum where a kernel on one of these axes stands."""
+        return ((term, axis) for term in self.terms for axis in term.axes if axis in axes)
+
+    def start(self, distances_of_axis: Sequence[Sequence[str]]) -> Weights:
+        """Much of the variance is taken for noise, and all distances for equally useful."""
+        weights = {RIDGE: log(0.4), RECIPROCITY: 0.0}
+        for term in self.terms:
+            full = len(term.axes) == len(distances_of_axis)
+            weights[term.name] = log(0.5 if full else 0.05)
+            for axis in term.axes:
+                names = distances_of_axis[axis]
+                weights |= {term.rate(axis, name): -log(len(names)) for name in names}
+                if self.kernel is None:
+                    weights[term.rate(axis, IDENTITY)] = log(0.5 if axis == term.own_axis else 0.03)
+        for context_term in self.context_terms:
+            weights |= dict.fromkeys(context_term.names, log(0.01))
+        return weights
+
+
+def terms_of(shape: Sequence[int], settings: Settings) -> list[Term]:
+    """One for each axis, for each pair of axes, and for all; at `thorough`, several for all."""
+    axes = tuple(range(len(shape)))
+    if settings.kernel is not None:
+        return [Term(axes)]
+    terms = [Term((axis,), axis) for axis in axes]
+    terms += [Term(pair) for pair in combinations(axes, 2) if len(axes) > 2]
+    if settings.effort != "thorough":
+        return [*terms, Term(axes)]
+    longest = sorted(axes, key=lambda axis: -shape[axis])
+    return terms + [Term(axes, axis) for axis in longest[:_MOST_FULL_TERMS]]
+
+
+def _scales(problem: Problem, column: int, ordered: bool) -> Floats:
+    """From the usual gap between an entity's cells, to the spread of the whole column."""
+    known = ~np.isnan(problem.context[:, column])
+    times = problem.context[known, column]
+    if not len(times) or times.min() == times.max():
+        return np.zeros(0)
+    if not ordered:
+        return np.array([0.01])  # so short that different codes are unrelated
+    unit = np.abs(times).max()
+    shortest = longest = float(np.std(times / unit) * unit)
+    for entities in problem.sample.index[known].T:
+        order = np.lexsort((times, entities))
+        gaps = np.diff(times[order])[np.diff(entities[order]) == 0]
+        if gaps.any():
+            shortest = min(shortest, float(np.median(gaps[gaps > 0])))
+    rungs = min(_CONTEXT_SCALES, 1 + int(log(longest / shortest, 4)))
+    return np.geomspace(longest, shortest, rungs)

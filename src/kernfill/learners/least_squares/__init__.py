@@ -1,6 +1,0 @@
-"""Least squares for relations: kernel ridge regression on a learned sum of product kernels."""
-
-from kernfill.learners.least_squares.fit import fit_relation
-from kernfill.learners.least_squares.plan import memory_needed
-
-__all__ = ["fit_relation", "memory_needed"]

@@ -1,0 +1,5 @@
+"""The learner for lists of facts, and for yes/no relations with blank cells."""
+
+from kernfill.learners.links.fit import applies, fit_relation, memory_needed
+
+__all__ = ["applies", "fit_relation", "memory_needed"]

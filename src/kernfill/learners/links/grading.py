@@ -1,0 +1,168 @@
+"""How high true facts are ranked among the cells that are not listed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.indices import in_listed_order
+from kernfill.data.observations import Cells, Observations
+from kernfill.learners.base import Estimate
+from kernfill.learners.links.candidates import CellSet, Possible, pair_axes
+from kernfill.numerics.parallel import Resources
+
+_CELLS_PER_BLOCK = 500_000
+_FEWEST_RANKED = 50
+_COARSEST_SAMPLE = 0.02
+"""The most false cells that a sampled one may stand for, as a share of the facts tested."""
+
+
+class Scorer(Protocol):
+    """The part of a relation's predictor that grading needs."""
+
+    def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate: ...
+
+
+def average_precision(
+    truth: Bools | Floats, scores: Floats, weights: Floats | None = None
+) -> float:
+    """The mean, over the true cells, of the precision among the cells scored at least as high.
+
+    NaN if no cell is true. A weight is the number of cells that a sampled one stands for.
+    """
+    truth = np.asarray(truth, dtype=bool)
+    if not truth.any():
+        return math.nan
+    weights = np.ones(len(truth)) if weights is None else weights
+    _, level = np.unique(-np.asarray(scores), return_inverse=True)
+    found = np.bincount(level, weights * truth)
+    precision = np.cumsum(found) / np.cumsum(np.bincount(level, weights))
+    return float(found @ precision / found.sum())
+
+
+def fact_measures(
+    predictor: Scorer,
+    trained: Observations,
+    tested: Cells,
+    resources: Resources,
+    *,
+    most_cells: int = 20_000_000,
+) -> dict[str, float]:
+    """Filtered MRR, Hits@1, 3 and 10, and average precision, of facts that were not trained on.
+
+    A fact is ranked twice, among the cells that differ from it at one end and are not known facts.
+    A tie costs half a place. Where that means scoring more than `most_cells`, a fixed sample of
+    the facts is ranked, and average precision comes from a weighted sample of the false cells,
+    or is left out where no sample could measure it.
+    """
+    if len(tested) == 0:
+        return dict.fromkeys(("mrr", "hits@1", "hits@3", "hits@10", "average_precision"), math.nan)
+
+    def score(index: Ints) -> Floats:
+        scores = np.empty(len(index))
+        for start in range(0, len(index), _CELLS_PER_BLOCK):
+            block = slice(start, start + _CELLS_PER_BLOCK)
+            cells = Cells.at(index[block], len(trained.context_names))
+            both = predictor.estimate(cells, resources, spread=False).scores
+            scores[block] = np.subtract(both[:, -1], both[:, 0], dtype=np.float64)
+        return scores
+
+    facts = in_listed_order(tested.index, trained.symmetric)
+    unlisted = Unlisted(trained, facts)
+    own = score(facts)
+    pair = pair_axes(trained)
+    affordable = max(_FEWEST_RANKED, most_cells // sum(trained.shape[axis] for axis in pair))
+    ranked = np.random.default_rng(0).permutation(len(facts))[:affordable]
+    ranks = np.concatenate(
+        [_ranks(score, unlisted, facts[ranked], own[ranked], axis) for axis in pair]
+    )
+    measures = {
+        "mrr": float(np.mean(1 / ranks)),
+        **{f"hits@{place}": float(np.mean(ranks <= place)) for place in (1, 3, 10)},
+    }
+    # A thin sample would miss the false cells that outrank the best facts, and so flatter.
+    if math.prod(trained.shape) <= most_cells // 4 * max(1, len(facts) * _COARSEST_SAMPLE):
+        false, weight = unlisted.sample(most_cells // 4)
+        truth = np.arange(len(own) + len(false)) < len(own)
+        scores, weights = np.append(own, score(false)), np.where(truth, 1.0, weight)
+        measures["average_precision"] = average_precision(truth, scores, weights)
+    return measures
+
+
+@dataclass(frozen=True, eq=False)
+class Unlisted:
+    """The possible cells that are neither among the `trained` facts nor among the `tested`.
+
+    If every tested fact has an entity without trained ones, whole entities were hidden. Only such
+    entities' cells then count: no other cell could have been true.
+    """
+
+    trained: Observations
+    tested: Ints
+
+    @cached_property
+    def _listed(self) -> CellSet:
+        return CellSet(np.concatenate([self.trained.cells.index, self.tested]), self.trained.shape)
+
+    @cached_property
+    def _possible(self) -> Possible:
+        return Possible.of(self.trained)
+
+    @cached_property
+    def _seen(self) -> list[Bools]:
+        """For each axis, which entities have a trained fact; the last is the unknown entity."""
+        trained = self.trained
+        seen = [np.zeros(len(entities) + 1, dtype=bool) for entities in trained.entity_sets]
+        for own, entities in zip(trained.set_of_axis, trained.cells.index.T, strict=True):
+            seen[own][entities] = True
+        return [seen[own] for own in trained.set_of_axis]
+
+    def _has_new_entity(self, index: Ints) -> Bools:
+        known = [seen[entities] for seen, entities in zip(self._seen, index.T, strict=True)]
+        return np.asarray(~np.all(known, axis=0))
+
+    @cached_property
+    def _of_new_entities(self) -> bool:
+        return bool(self._has_new_entity(self.tested).all())
+
+    def __call__(self, index: Ints) -> Bools:
+        """Whether each cell, given in listed order, is one of them."""
+        unlisted = self._possible(index) & ~self._listed.holds(index)
+        return unlisted & self._has_new_entity(index) if self._of_new_entities else unlisted
+
+    def sample(self, most: int) -> tuple[Ints, float]:
+        """All of them, or a fixed uniform sample; and the number of cells that each stands for."""
+        shape = self.trained.shape
+        size = math.prod(shape)
+        keys = (
+            np.arange(size) if size <= most else np.random.default_rng(0).integers(size, size=most)
+        )
+        index = np.stack(np.unravel_index(keys, shape), axis=1).astype(np.int32)
+        if self.trained.symmetric is not None:
+            first, second = self.trained.symmetric
+            index = index[index[:, first] <= index[:, second]]
+        return index[self(index)], size / len(keys)
+
+
+def _ranks(
+    score: Callable[[Ints], Floats], unlisted: Unlisted, facts: Ints, own: Floats, axis: int
+) -> Floats:
+    """Each fact's rank among the unlisted cells that differ from it on `axis` alone."""
+    size = unlisted.trained.shape[axis]
+    ranks = np.empty(len(facts))
+    step = max(1, _CELLS_PER_BLOCK // size)
+    for start in range(0, len(facts), step):
+        block = slice(start, start + step)
+        index = np.repeat(facts[block], size, axis=0)
+        index[:, axis] = np.tile(np.arange(size), len(facts[block]))
+        index = in_listed_order(index, unlisted.trained.symmetric)
+        rival = unlisted(index)
+        scores = np.full(len(index), -np.inf)
+        scores[rival] = score(index[rival])
+        lead = scores.reshape(-1, size) - own[block, None]
+        ranks[block] = 1 + np.sum(lead > 0, axis=1) + np.sum(lead == 0, axis=1) / 2
+    return ranks

@@ -1,0 +1,66 @@
+"""From the odds that a cell is listed to the probability that it holds though it is not.
+
+If each true fact is listed with probability c, an unlisted cell holds with probability
+odds(listed) × (1 − c) / c (Elkan and Noto, 2008). The data bound c only from below, by how often
+the surest cells are listed. It is taken to be that bound, and at least `LEAST_LISTED`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernfill.arrays import Floats
+from kernfill.numerics.solvers.logistic import Group, solve_logistic
+from kernfill.storable import stored
+
+LEAST_LISTED = 0.8
+
+_SUREST_SHARE = 1 / 3
+_FEWEST_SUREST = 20
+_CAP_SHARPNESS = 8
+_LEAST_SLOPE = 0.1
+
+
+@stored("network.listing")
+@dataclass(frozen=True)
+class Listing:
+    slope: float = 1.0
+    shift: float = 0.0
+    listed: float = LEAST_LISTED
+    """The share of all true facts that the list is taken to hold."""
+    idle: float = (1 - LEAST_LISTED) / LEAST_LISTED
+    """How active an entity that has no fact in the list is, against one like it that has."""
+
+    @classmethod
+    def fit(cls, true: Floats, false: Floats, weights: Floats, share: float) -> "Listing":
+        """From the log-odds of held-out facts, a `share` of the list, and of unlisted cells."""
+        if len(true) == 0 or len(false) == 0:
+            return cls()
+        # To the scorer, the held-out facts were unlisted too, so they count on both sides. Their
+        # odds against all that it saw unlisted are its own odds, times held out over trained on.
+        log_odds = np.concatenate([true, true, false])
+        truth = np.arange(len(log_odds)) < len(true)
+        centre = float(log_odds[truth].mean())
+        design = np.column_stack([log_odds - centre, np.ones(len(truth))])
+        steeper, higher = solve_logistic(
+            design,
+            truth,
+            np.append(np.ones(2 * len(true)), weights),
+            log_odds + np.log(share / (1 - share)),
+            (Group(1, 25.0), Group(1, 4.0)),
+        ).coefficients
+        slope = max(1 + float(steeper), _LEAST_SLOPE)
+
+        listed = LEAST_LISTED
+        threshold = np.quantile(true, 1 - _SUREST_SHARE)
+        if (hits := np.sum(true >= threshold)) >= _FEWEST_SUREST:
+            # One more miss than was seen, as heavy as any near the threshold, keeps the bound safe.
+            misses = weights[false >= threshold].sum() + weights[np.argsort(false)[-20:]].max()
+            listed = max(listed, float(hits / (hits + share * misses)))
+        return cls(slope, float(higher) + (1 - slope) * centre, listed)
+
+    def probability(self, log_odds: Floats) -> Floats:
+        """That an unlisted cell holds. A soft cap at 1 keeps the surest cells in their order."""
+        log_chance = self.slope * log_odds + self.shift + np.log((1 - self.listed) / self.listed)
+        capped: Floats = np.exp(-np.logaddexp(0, -_CAP_SHARPNESS * log_chance) / _CAP_SHARPNESS)
+        return 0.999 * capped

@@ -1,0 +1,49 @@
+"""Warning of gaps that fill a stretch of another column, such as a week in which a sensor was off.
+
+Every held-out cell has observed neighbours along that column, so none can vouch for such fills.
+"""
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats
+from kernfill.data.column import Guess
+from kernfill.data.spaces import Number
+from kernfill.model.table import FittedTable
+from kernfill.uncertainty.summary import at_most
+
+_MOST_ROWS = 20_000
+_SHORTEST = 15
+_BY_CHANCE = 1e-8
+_NOTABLE_SHARE = 0.25
+
+
+def stretch_notes(fitted: FittedTable) -> list[Guess]:
+    codings, rows = fitted.schema.codings, fitted.rows
+    sample = at_most(np.arange(len(rows.codes)), _MOST_ROWS)
+    codes, wanted = rows.codes[sample], rows.gaps[sample]
+    numbers = {own.name: at for at, own in enumerate(codings) if isinstance(own.space, Number)}
+    notes = []
+    for at, grade in enumerate(fitted.grades):
+        seen, gaps = np.isfinite(codes[:, at]), wanted[:, at]
+        for name in grade.leans_on if gaps.sum() >= _SHORTEST else ():
+            share = _in_stretches(codes[:, numbers[name]], seen, gaps) if name in numbers else 0
+            if share > _NOTABLE_SHARE:
+                finding = "expect larger errors than its score and intervals say"
+                reason = f"{share:.0%} of its gaps lie in stretches of {name} where it has no value"
+                notes.append(Guess(finding, reason, notable=True).about(grade.column))
+                break
+    return notes
+
+
+def _in_stretches(along: Floats, seen: Bools, gaps: Bools) -> float:
+    """The share of the gaps in a run of values of `along` that is too long to be chance."""
+    known = np.isfinite(along)
+    marks, places = np.unique(along[seen & known]), along[gaps & known]
+    places = places[~np.isin(places, marks)]
+    if not len(places) or not len(marks):
+        return 0.0
+    distinct, counts = np.unique(places, return_counts=True)
+    run = np.searchsorted(marks, distinct)
+    by_chance = np.log(_BY_CHANCE) / np.log(len(distinct) / (len(distinct) + len(marks)))
+    long = np.bincount(run)[run] >= max(_SHORTEST, by_chance)
+    return float(counts[long].sum() / gaps.sum())

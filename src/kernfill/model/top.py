@@ -1,0 +1,198 @@
+"""The best unobserved cells of each entity, found without ever holding the whole grid.
+
+A predictor may offer two short cuts. With two axes, `score_grid(axis, entities, resources)` gives
+whole rows of scores. Where `shortlists(axis, count)`, `shortlist(axis, entity, count)` gives the
+only cells of an entity that are worth scoring, or None.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.indices import in_listed_order
+from kernfill.data.observations import Cells, Observations
+from kernfill.data.spaces import Binary, Number
+from kernfill.errors import InputError
+from kernfill.learners.base import RelationPredictor
+from kernfill.learners.links.candidates import Possible, positions_in
+from kernfill.numerics.parallel import Resources
+
+_MOST_CELLS_PER_BLOCK = 4_000_000
+_BYTES_PER_CELL = 400
+_SHORTLISTS_PER_BLOCK = 500
+
+
+def top_cells(
+    predictor: RelationPredictor,
+    observed: Observations,
+    axis: int,
+    count: int,
+    resources: Resources,
+    entities: Ints | None = None,
+) -> Iterator[Cells]:
+    """For each entity of `axis`, or each of `entities`, its `count` best unobserved cells.
+
+    Entities come in order, each with its best cell first; of equal cells, the earlier comes first.
+    An entity gets fewer than `count` cells if it has no more.
+    """
+    if not isinstance(observed.space, Number | Binary):
+        raise InputError(
+            f"{observed.space.kind} values have no best one to rank cells by: "
+            "use a number or a yes/no value, or predict the cells that you want"
+        )
+    if count < 1:
+        raise InputError(f"cannot list the top {count} cells: ask for 1 or more")
+    chosen = np.arange(observed.shape[axis]) if entities is None else np.asarray(entities)
+    search = _Search(predictor, observed, axis, count, resources)
+    if hasattr(predictor, "shortlists") and predictor.shortlists(axis, count):
+        return search.among_listed(chosen)
+    return search.among_all(chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """An entity's candidates are numbered by their place in the grid of the other axes."""
+
+    predictor: RelationPredictor
+    observed: Observations
+    axis: int
+    count: int
+    resources: Resources
+
+    @cached_property
+    def other_shape(self) -> tuple[int, ...]:
+        shape = self.observed.shape
+        return shape[: self.axis] + shape[self.axis + 1 :]
+
+    @cached_property
+    def seen(self) -> tuple[Ints, Ints]:
+        """Where each entity's observed cells start, and their candidate numbers."""
+        index = self.observed.cells.index
+        if self.observed.symmetric is not None:
+            first, second = self.observed.symmetric
+            mirrored = index.copy()
+            mirrored[:, [first, second]] = index[:, [second, first]]
+            index = np.concatenate([index, mirrored])
+        owners = index[:, self.axis]
+        counts = np.bincount(owners, minlength=self.observed.shape[self.axis])
+        return np.append(0, np.cumsum(counts)), self._numbers(index)[np.argsort(owners)]
+
+    @cached_property
+    def possible(self) -> Possible:
+        return Possible.of(self.observed)
+
+    @property
+    def room(self) -> int:
+        return max(1, min(_MOST_CELLS_PER_BLOCK, self.resources.memory // _BYTES_PER_CELL))
+
+    @property
+    def scores_whole_rows(self) -> bool:
+        return len(self.other_shape) == 1 and hasattr(self.predictor, "score_grid")
+
+    @property
+    def width(self) -> int:
+        total = math.prod(self.other_shape)
+        return total if self.scores_whole_rows else min(total, self.room)
+
+    def among_all(self, entities: Ints) -> Iterator[Cells]:
+        height = max(1, self.room // self.width)
+        for start in range(0, len(entities), height):
+            block = entities[start : start + height]
+            best = self._best(block, self._everything())
+            self.resources.progress("Ranking", start + len(block), len(entities))
+            yield self._cells(best)
+
+    def among_listed(self, entities: Ints) -> Iterator[Cells]:
+        for start in range(0, len(entities), _SHORTLISTS_PER_BLOCK):
+            block = entities[start : start + _SHORTLISTS_PER_BLOCK]
+            found = [self._best(entity, self._listed(entity[0])) for entity in block[:, None]]
+            self.resources.progress("Ranking", start + len(block), len(entities))
+            yield self._cells(np.concatenate(found))
+
+    def _everything(self) -> Iterator[Ints]:
+        total, width = math.prod(self.other_shape), self.width
+        return (np.arange(at, min(at + width, total)) for at in range(0, total, width))
+
+    def _listed(self, entity: int) -> Iterable[Ints]:
+        index = self.predictor.shortlist(self.axis, entity, self.count)  # type: ignore[attr-defined]
+        return self._everything() if index is None else [np.sort(self._numbers(index))]
+
+    def _numbers(self, index: Ints) -> Ints:
+        others = tuple(np.delete(index, self.axis, axis=1).T)
+        return np.asarray(np.ravel_multi_index(others, self.other_shape))
+
+    def _best(self, entities: Ints, spans: Iterable[Ints]) -> Ints:
+        """The index of each entity's best cells, among candidates given in increasing order."""
+        merit = np.empty((len(entities), 0))
+        numbers = np.empty((len(entities), 0), dtype=np.int64)
+        for span in spans:
+            found = self._merit(entities, span)
+            places = _best_places(found, self.count)
+            merit = np.hstack([merit, np.take_along_axis(found, places, axis=1)])
+            numbers = np.hstack([numbers, span[places]])
+            places = np.argsort(-merit, axis=1, kind="stable")[:, : self.count]
+            merit = np.take_along_axis(merit, places, axis=1)
+            numbers = np.take_along_axis(numbers, places, axis=1)
+        lines, ranks = np.nonzero(merit > -np.inf)
+        return self._index(entities[lines], numbers[lines, ranks])
+
+    def _index(self, entities: Ints, numbers: Ints) -> Ints:
+        others: list[Ints] = list(np.unravel_index(numbers, self.other_shape))
+        others.insert(self.axis, entities)
+        return np.stack(others, axis=1, dtype=np.int32, casting="unsafe")
+
+    def _cells(self, index: Ints) -> Cells:
+        return Cells.at(index, len(self.observed.context_names))
+
+    def _merit(self, entities: Ints, numbers: Ints) -> Floats:
+        """Entities by candidates; minus infinity where a cell is not to be offered."""
+        offered = self._unobserved(entities, numbers)
+        if self.scores_whole_rows:
+            grid = self.predictor.score_grid(self.axis, entities, self.resources)  # type: ignore[attr-defined]
+            if self.possible.distinct:
+                offered &= entities[:, None] != numbers
+            return np.where(offered, _merit_of(grid), -np.inf)
+        lines, places = np.nonzero(offered)
+        index = self._index(entities[lines], numbers[places])
+        wanted = self.possible(index)
+        symmetric = self.observed.symmetric
+        if symmetric is not None and self.axis not in symmetric:
+            wanted &= index[:, symmetric[0]] <= index[:, symmetric[1]]
+        merit = np.full(offered.shape, -np.inf)
+        if wanted.any():
+            cells = self._cells(in_listed_order(index[wanted], symmetric))
+            scores = self.predictor.estimate(cells, self.resources, spread=False).scores
+            merit[lines[wanted], places[wanted]] = _merit_of(scores)
+        return merit
+
+    def _unobserved(self, entities: Ints, numbers: Ints) -> Bools:
+        starts, seen = self.seen
+        unobserved = np.ones((len(entities), len(numbers)), dtype=bool)
+        for line, entity in zip(unobserved, entities, strict=True):
+            places = positions_in(numbers, seen[starts[entity] : starts[entity + 1]])
+            line[places[places >= 0]] = False
+        return unobserved
+
+
+def _merit_of(scores: Floats) -> Floats:
+    """A number's expectation; or the lead of yes over no, which grows with its probability."""
+    if scores.shape[-1] == 1:
+        return scores[..., 0]
+    return np.subtract(scores[..., 1], scores[..., 0], dtype=np.float64)
+
+
+def _best_places(merit: Floats, count: int) -> Ints:
+    """For each row, the places of its `count` greatest values: greatest first, then earliest."""
+    if merit.shape[1] <= 2 * count:
+        return np.argsort(-merit, axis=1, kind="stable")[:, :count]
+    best = np.empty((len(merit), count), dtype=np.intp)
+    for places, row in zip(best, merit, strict=True):
+        threshold = np.partition(row, -count)[-count]
+        above = np.flatnonzero(row > threshold)
+        above = above[np.argsort(-row[above], kind="stable")]
+        places[:] = np.append(above, np.flatnonzero(row == threshold)[: count - len(above)])
+    return best

@@ -1,0 +1,322 @@
+"""Mixtures of Gaussians over rows of numbers and labels, conditioned on the cells that are seen.
+
+For the precision P = Σ⁻¹, seen coordinates o, gaps m and δ = x − μ, the gaps have covariance
+C = P_mm⁻¹ and mean −C P_mo δ_o, and
+
+    −2 log N(x_o) = δ_o' P_oo δ_o − (P_mo δ_o)' C (P_mo δ_o) + log|Σ| + log|P_mm| + constant,
+
+so a row costs an inverse only as large as its gaps. Within a component, labels are independent.
+
+Components lie sixteen to a *block* of lanes. Its slots hold the log of π / √|Σ|, then μ, the lower
+triangle of P by rows, and the log of each label's chance. Labels are numbered through all label
+columns, which begin at `edges`, and a gap among them is negative.
+"""
+
+import numpy as np
+
+from kernfill.arrays import Floats, Ints
+from kernfill.numerics.linalg.compiled import compiled
+from kernfill.numerics.linalg.lanes import (
+    WIDTH,
+    absolute,
+    aligned,
+    exp,
+    larger,
+    largest,
+    load,
+    log,
+    repeated,
+    smaller,
+    sqrt,
+    store,
+    total,
+)
+
+_NEGLIGIBLE = 1e-4
+_LEAST_PIVOT = 1e-5
+
+
+def first_label_slot(width: int) -> int:
+    return (width + 1) * (width + 2) // 2
+
+
+def invert_blocks(blocks: Floats, width: int) -> Floats:
+    """Replace covariances by precisions, and return the log determinants of the covariances."""
+    spare = aligned(len(blocks), width + 1)
+    for block, own in zip(blocks, spare, strict=True):
+        _invert(block, 1 + width, width, own)
+    return spare[:, width]
+
+
+def weighted_sums(blocks: Floats, numbers: Floats, labels: Ints) -> Floats:
+    """Each component's share of the rows, of δ, of δδ' + C and of each label, in its own slots."""
+    sums = aligned(*blocks.shape[:2])
+    _accumulate(blocks, numbers, labels, sums, *_workspace(len(blocks), numbers.shape[1]))
+    return sums
+
+
+def likeliest(blocks: Floats, numbers: Floats, labels: Ints) -> tuple[Ints, Floats]:
+    """For each row, its likeliest component, and δ with the gaps as that component fills them."""
+    components, offsets = np.empty(len(numbers), np.int64), np.empty_like(numbers)
+    _assign(
+        blocks, numbers, labels, components, offsets, *_workspace(len(blocks), numbers.shape[1])
+    )
+    return components, offsets
+
+
+def expectations(
+    mixtures: Floats,
+    shares: Floats,
+    numbers: Floats,
+    labels: Ints,
+    edges: Ints,
+    bends: Floats,
+) -> tuple[Floats, Floats]:
+    """For each gap, E z, E z² and E sinh(rate · z + offset); and the chance of each label.
+
+    `shares` is mixtures by rows: how much each mixture counts for each row. `bends` has a row for
+    each number: the least and the greatest mean allowed, the rate (0 for no sinh) and the offset.
+
+    The mixtures are a sample, so the variance between their means gets Bessel's correction.
+    Without it, a row answered by few mixtures would seem surer than one answered by many.
+    """
+    moments = np.zeros((4, *numbers.shape), np.float32)
+    chances = np.zeros((len(numbers), edges[-1]), np.float32)
+    workspace = _workspace(mixtures.shape[1], numbers.shape[1])
+    _expect(mixtures, shares, numbers, labels, edges, bends, moments, chances, *workspace)
+    between = np.maximum(moments[3] - moments[0] ** 2, 0)
+    moments[1] += between / np.maximum(np.count_nonzero(shares, axis=0) - 1, 1)[:, None]
+    return moments[:3], chances
+
+
+def _workspace(blocks: int, width: int) -> tuple[Floats, Floats]:
+    return aligned(blocks, first_label_slot(width)), aligned(2 * width + 2)
+
+
+@compiled
+def _invert(packed: Floats, start: int, size: int, spare: Floats) -> None:
+    """Invert lower triangles in place. `spare[size]` gets the log determinants.
+
+    By way of the Cholesky factor L: float32 is too coarse for a less stable route.
+    """
+    log_determinant = repeated(0.0)
+    for row in range(size):
+        here = start + row * (row + 1) // 2
+        # This row of L is the inverse of the rows above, times this row of the matrix.
+        diagonal = pivot = load(packed, here + row)
+        slot = start
+        for above in range(row):
+            entry = repeated(0.0)
+            for column in range(above + 1):
+                entry += load(packed, slot + column) * load(packed, here + column)
+            store(spare, above, entry)
+            pivot -= entry * entry
+            slot += above + 1
+        pivot = larger(pivot, absolute(diagonal) * _LEAST_PIVOT + 1e-12)
+        log_determinant += log(pivot)
+        reciprocal = 1.0 / sqrt(pivot)
+        for column in range(row):
+            entry, slot = repeated(0.0), start + column * (column + 3) // 2
+            for above in range(column, row):
+                entry -= load(spare, above) * load(packed, slot)
+                slot += above + 1
+            store(packed, here + column, entry * reciprocal)
+        store(packed, here + row, reciprocal)
+    for row in range(size):
+        here = start + row * (row + 1) // 2
+        for column in range(row + 1):
+            entry, slot = repeated(0.0), here
+            for below in range(row, size):
+                entry += load(packed, slot + row) * load(packed, slot + column)
+                slot += below + 1
+            store(packed, here + column, entry)
+    store(spare, size, log_determinant)
+
+
+@compiled
+def _condition(
+    block: Floats, numbers: Floats, labels: Ints, gaps: Ints, state: Floats, spare: Floats
+) -> None:
+    """Put one row's log density, completed δ and C into `state`, laid out as a block is."""
+    width = len(numbers)
+    first = 1 + width
+    for column in range(width):
+        store(state, 1 + column, numbers[column] - load(block, 1 + column))
+    for gap in gaps:
+        store(state, 1 + gap, 0.0)
+    energy = repeated(0.0)
+    for row in range(width):
+        if not np.isnan(numbers[row]):
+            slot = first + row * (row + 1) // 2
+            own = load(state, 1 + row)
+            product = load(block, slot + row) * own * 0.5
+            for column in range(row):
+                product += load(block, slot + column) * load(state, 1 + column)
+            energy += product * own
+    pulls = width + 1
+    for position, gap in enumerate(gaps):
+        slot = first + gap * (gap + 1) // 2
+        before, after = repeated(0.0), repeated(0.0)
+        for column in range(gap):
+            before += load(block, slot + column) * load(state, 1 + column)
+        for row in range(gap + 1, width):
+            after += load(block, first + row * (row + 1) // 2 + gap) * load(state, 1 + row)
+        store(spare, pulls + position, before + after)
+        target = first + position * (position + 1) // 2
+        for other in range(position + 1):
+            store(state, target + other, load(block, slot + gaps[other]))
+    _invert(state, first, len(gaps), spare)
+    energy += load(spare, len(gaps)) * 0.5
+    for position, gap in enumerate(gaps):
+        shift = repeated(0.0)
+        for other in range(len(gaps)):
+            high, low = max(position, other), min(position, other)
+            shift -= load(state, first + high * (high + 1) // 2 + low) * load(spare, pulls + other)
+        store(state, 1 + gap, shift)
+        energy += shift * load(spare, pulls + position) * 0.5
+    density = load(block, 0) - energy
+    for label in labels:
+        if label >= 0:
+            density += load(block, first + width * first // 2 + label)
+    store(state, 0, density)
+
+
+@compiled
+def _weigh(
+    blocks: Floats,
+    numbers: Floats,
+    labels: Ints,
+    gaps: Ints,
+    states: Floats,
+    spare: Floats,
+) -> int:
+    """Condition each block on one row, leaving the components' weights in the first slots."""
+    count = 0
+    for column in range(len(numbers)):
+        if np.isnan(numbers[column]):
+            gaps[count] = column
+            count += 1
+    slots = states.shape[1]
+    top = repeated(-1e30)
+    for index in range(len(blocks)):
+        _condition(blocks[index], numbers, labels, gaps[:count], states[index], spare)
+        top = larger(top, load(states, index * slots))
+    peak = largest(top)
+    mass = repeated(0.0)
+    for index in range(len(blocks)):
+        weight = exp(larger(load(states, index * slots) - peak, -25.0))
+        store(states, index * slots, weight)
+        mass += weight
+    for index in range(len(blocks)):
+        store(states, index * slots, load(states, index * slots) / total(mass))
+    return count
+
+
+@compiled
+def _accumulate(
+    blocks: Floats, numbers: Floats, labels: Ints, sums: Floats, states: Floats, spare: Floats
+) -> None:
+    width = numbers.shape[1]
+    first = 1 + width
+    gaps = np.empty(width, np.int64)
+    for record in range(len(numbers)):
+        count = _weigh(blocks, numbers[record], labels[record], gaps, states, spare)
+        for index in range(len(blocks)):
+            state, into = states[index], sums[index]
+            weight = load(state, 0)
+            if largest(weight) < _NEGLIGIBLE:
+                continue
+            store(into, 0, load(into, 0) + weight)
+            slot = first
+            for row in range(width):
+                weighted = weight * load(state, 1 + row)
+                store(into, 1 + row, load(into, 1 + row) + weighted)
+                for column in range(row + 1):
+                    store(into, slot, load(into, slot) + weighted * load(state, 1 + column))
+                    slot += 1
+            for label in labels[record]:
+                if label >= 0:
+                    store(into, slot + label, load(into, slot + label) + weight)
+            slot = first
+            for position in range(count):
+                start = first + gaps[position] * (gaps[position] + 1) // 2
+                for other in range(position + 1):
+                    target = start + gaps[other]
+                    store(into, target, load(into, target) + weight * load(state, slot))
+                    slot += 1
+
+
+@compiled
+def _assign(
+    blocks: Floats,
+    numbers: Floats,
+    labels: Ints,
+    components: Ints,
+    offsets: Floats,
+    states: Floats,
+    spare: Floats,
+) -> None:
+    gaps = np.empty(numbers.shape[1], np.int64)
+    for record in range(len(numbers)):
+        _weigh(blocks, numbers[record], labels[record], gaps, states, spare)
+        best = 0
+        for other in range(len(blocks) * WIDTH):
+            if states[other // WIDTH, 0, other % WIDTH] > states[best // WIDTH, 0, best % WIDTH]:
+                best = other
+        components[record] = best
+        for column in range(numbers.shape[1]):
+            offsets[record, column] = states[best // WIDTH, 1 + column, best % WIDTH]
+
+
+@compiled
+def _expect(
+    mixtures: Floats,
+    shares: Floats,
+    numbers: Floats,
+    labels: Ints,
+    edges: Ints,
+    bends: Floats,
+    moments: Floats,
+    chances: Floats,
+    states: Floats,
+    spare: Floats,
+) -> None:
+    width = numbers.shape[1]
+    gaps = np.empty(width, np.int64)
+    slots, block_slots = states.shape[1], mixtures.shape[2]
+    for member in range(len(mixtures)):
+        blocks = mixtures[member]
+        for record in range(len(numbers)):
+            share = shares[member, record]
+            if share == 0:
+                continue
+            count = _weigh(blocks, numbers[record], labels[record], gaps, states, spare)
+            for position in range(count):
+                gap = gaps[position]
+                rate, own_variance = bends[gap, 2], 1 + width + position * (position + 3) // 2
+                first, second, unbent = repeated(0.0), repeated(0.0), repeated(0.0)
+                for index in range(len(blocks)):
+                    weight = load(states, index * slots)
+                    mean = load(blocks, index * block_slots + 1 + gap)
+                    mean += load(states, index * slots + 1 + gap)
+                    mean = smaller(larger(mean, bends[gap, 0]), bends[gap, 1])
+                    variance = load(states, index * slots + own_variance)
+                    first += weight * mean
+                    second += weight * (mean * mean + variance)
+                    if rate > 0:
+                        # The cap keeps one wide component from dominating a log-normal mean.
+                        lift = smaller(variance * (0.5 * rate * rate), 1.0)
+                        angle = mean * rate + bends[gap, 3]
+                        unbent += weight * (exp(lift + angle) - exp(lift - angle)) * 0.5
+                moments[0, record, gap] += share * total(first)
+                moments[1, record, gap] += share * total(second)
+                moments[2, record, gap] += share * total(unbent)
+                moments[3, record, gap] += share * total(first) ** 2
+            for column in range(labels.shape[1]):
+                if labels[record, column] < 0:
+                    for label in range(edges[column], edges[column + 1]):
+                        chance = repeated(0.0)
+                        for index in range(len(blocks)):
+                            own = exp(load(blocks, index * block_slots + slots + label))
+                            chance += load(states, index * slots) * own
+                        chances[record, label] += share * total(chance)

@@ -1,0 +1,117 @@
+"""The paths of one and of two steps between given pairs of nodes, in a graph with kinds of edge.
+
+These are sampled entries of the adjacency matrices and of all their pairwise products, none of
+which is formed. Both steps of a path are named by their kind as seen from the pair's own ends.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernfill.arrays import Floats, Ints
+from kernfill.numerics.linalg.compiled import compiled
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Each node's edges, sorted by the node they lead to. An edge is listed at both its ends."""
+
+    starts: Ints
+    ends: Ints
+    kinds: Ints
+
+    @classmethod
+    def of(cls, sources: Ints, ends: Ints, kinds: Ints, nodes: int) -> "Graph":
+        order = np.argsort(sources.astype(np.int64) * nodes + ends, kind="stable")
+        starts = np.append(0, np.cumsum(np.bincount(sources, minlength=nodes)))
+        return cls(starts, ends[order].astype(np.int32), kinds[order].astype(np.int32))
+
+    @cached_property
+    def degrees(self) -> Ints:
+        return np.diff(self.starts)
+
+    @property
+    def sources(self) -> Ints:
+        return np.repeat(np.arange(len(self.starts) - 1), self.degrees)
+
+    def count(self, pairs: Ints, direct: Floats, indirect: Floats) -> None:
+        """Add the paths of each (table, first, second) of `pairs` to the tables.
+
+        `direct` is tables by the kind of an edge from first to second; `indirect` is tables by the
+        kinds of two edges that meet, and is left alone if it is empty.
+        """
+        self._walk(pairs, direct, indirect, counting=True)
+
+    def read(self, pairs: Ints, direct: Floats, indirect: Floats) -> Floats:
+        """Six figures for each (table, first, second) of `pairs`, with entries from its table.
+
+        Of its edges: the number, the greatest entry, and their sum. Of its two-step paths: the
+        greatest entry, and the number and the sum, each path divided by the middle node's degree.
+        """
+        return self._walk(pairs, direct, indirect, counting=False)
+
+    def _walk(self, pairs: Ints, direct: Floats, indirect: Floats, *, counting: bool) -> Floats:
+        figures = np.zeros((pairs.shape[1], 6))
+        pairs = np.ascontiguousarray(pairs, dtype=np.int64)
+        _walk(self.starts, self.ends, self.kinds, pairs, direct, indirect, counting, figures)
+        return figures.T
+
+
+@compiled
+def _walk(
+    starts: Ints,
+    ends: Ints,
+    kinds: Ints,
+    pairs: Ints,
+    direct: Floats,
+    indirect: Floats,
+    counting: bool,
+    figures: Floats,
+) -> None:
+    # One end's edges stay indexed by their far node for as long as successive pairs share that end.
+    first_edge = np.full(len(starts), -1, dtype=np.int64)
+    indexed = 0
+    for edge in range(starts[1] - 1, -1, -1):
+        first_edge[ends[edge]] = edge
+    for pair in range(pairs.shape[1]):
+        table, first, second = pairs[0, pair], pairs[1, pair], pairs[2, pair]
+        if indexed != first and indexed != second:
+            for edge in range(starts[indexed], starts[indexed + 1]):
+                first_edge[ends[edge]] = -1
+            repeats = pair + 1 < pairs.shape[1] and pairs[2, pair + 1] == second
+            indexed = second if repeats else first
+            for edge in range(starts[indexed + 1] - 1, starts[indexed] - 1, -1):
+                first_edge[ends[edge]] = edge
+        swapped = indexed != first
+
+        edge, stop = first_edge[second], starts[first + 1]
+        if swapped:
+            edge = starts[first]
+            while edge < stop and ends[edge] < second:
+                edge += 1
+        while 0 <= edge < stop and ends[edge] == second:
+            if counting:
+                direct[table, kinds[edge]] += 1
+            else:
+                figures[pair, 0] += 1
+                figures[pair, 1] = max(figures[pair, 1], direct[table, kinds[edge]])
+                figures[pair, 2] += direct[table, kinds[edge]]
+            edge += 1
+        if indirect.size == 0:
+            continue
+
+        other = first if swapped else second
+        for far in range(starts[other], starts[other + 1]):
+            middle = ends[far]
+            near = first_edge[middle]
+            while 0 <= near < starts[indexed + 1] and ends[near] == middle:
+                out, back = (kinds[far], kinds[near]) if swapped else (kinds[near], kinds[far])
+                if counting:
+                    indirect[table, out, back] += 1
+                else:
+                    share = 1 / (starts[middle + 1] - starts[middle])
+                    figures[pair, 3] = max(figures[pair, 3], indirect[table, out, back])
+                    figures[pair, 4] += share
+                    figures[pair, 5] += share * indirect[table, out, back]
+                near += 1

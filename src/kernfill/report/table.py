@@ -1,0 +1,118 @@
+"""The report of a table."""
+
+import numpy as np
+
+from kernfill.arrays import Floats, Ints
+from kernfill.data.schema import Rows
+from kernfill.errors import counted
+from kernfill.model.cells import CellsTable
+from kernfill.model.inspection import ColumnReading, table_readings
+from kernfill.model.runs import TableRun
+from kernfill.model.table import FittedTable
+from kernfill.numerics.parallel import Resources
+from kernfill.report import measures, sections
+from kernfill.report.content import Listing, Picture, Report
+from kernfill.uncertainty.summary import at_most
+
+_MOST_ROWS_STUDIED = 20_000
+_NOTABLE_EXTRAPOLATION = 0.1
+
+
+def table_report(fitted: FittedTable, run: TableRun | None, resources: Resources) -> Report:
+    rows, codings = fitted.rows if run is None else run.rows, fitted.schema.codings
+    gap_counts = rows.gaps.sum(axis=0)
+    by_gaps = np.argsort(-gap_counts, kind="stable")
+    listed = np.sort(by_gaps[: sections.MOST_ROWS])
+    with_gaps = [int(at) for at in listed if gap_counts[at]]
+
+    chosen = at_most(np.arange(len(rows.codes)), _MOST_ROWS_STUDIED)
+    studied = Rows(fitted.inputs(rows, resources)[chosen], rows.gaps[chosen], {}, rows.positions)
+    table, estimates = (
+        fitted.schema.table(studied.codes),
+        fitted.column_estimates(studied, resources),
+    )
+    fills = [
+        estimate.decoded(space) for estimate, space in zip(estimates, table.spaces, strict=True)
+    ]
+    known = fitted.rows.codes[at_most(np.arange(len(fitted.rows.codes)), _MOST_ROWS_STUDIED)]
+    drawn = [at for at in with_gaps if len(fills[at]) and np.isfinite(known[:, at]).any()]
+    beyond = {
+        table.names[at]: measures.extrapolated_share(
+            table.with_codes(known), at, studied.codes[studied.wanted[:, at]], fills[at]
+        )
+        for at in drawn
+    }
+    doubts = np.full(studied.codes.shape, -np.inf)
+    for at, (column, estimate) in enumerate(zip(fitted.columns, estimates, strict=True)):
+        if len(estimate):
+            doubts[studied.wanted[:, at], at] = column.calibration.uncertainty(estimate)
+
+    predictors = measures.gap_predictors(table, studied.wanted, with_gaps)
+    gap_rows = [
+        (table.names[at], f"{gap_counts[at]:,}", f"{gap_counts[at] / len(rows.codes):.1%}", why)
+        for at, why in zip(with_gaps, predictors, strict=True)
+    ]
+    held_out = [
+        (table.spaces[at], own.estimate[np.isfinite(truth)], truth[np.isfinite(truth)])
+        for at in by_gaps[: sections.MOST_FIGURES]
+        for own in [fitted.columns[at].held_out]
+        for truth in [fitted.rows.codes[own.rows, at]]
+    ]
+    grades = fitted.grades
+    readings = [ColumnReading.of(column) for column in fitted.schema.columns]
+    return Report(
+        title=sections.title(run),
+        facts=[
+            (f"{len(rows.codes):,} × {len(fitted.schema.columns):,}", "rows and columns"),
+            (f"{rows.wanted.sum():,}", "gaps filled"),
+            (f"{rows.wanted.any(axis=1).mean():.0%}", "of rows had a gap"),
+            *sections.gain_fact([grades[at] for at in with_gaps] or grades),
+        ],
+        warnings=_extrapolation_warning(beyond),
+        gap_map=Picture(
+            "", measures.gap_map(rows.gaps), "rows, first to last", "", table.names, (0, 1)
+        )
+        if with_gaps
+        else None,
+        gaps=Listing(
+            ("Column", "Gaps", "Share", "What predicts them"),
+            gap_rows,
+            int(np.count_nonzero(gap_counts)) - len(gap_rows),
+        ),
+        scores=[sections.score(grades[at]) for at in listed],
+        scores_left_off=len(grades) - len(listed),
+        distributions=[
+            measures.distribution(codings[at], known[np.isfinite(known[:, at]), at], fills[at])
+            for at in sorted(drawn, key=lambda at: -gap_counts[at])[: sections.MOST_FIGURES]
+        ],
+        reliabilities=measures.reliabilities(held_out),
+        least_certain=sections.least_certain(_doubtful(fitted, studied, chosen, doubts, resources)),
+        pictures=(),
+        pictures_caption="",
+        reading=sections.reading(
+            readings if run is None else table_readings(run.sheet, fitted.schema)
+        ),
+        notes=sections.notes(run),
+    )
+
+
+def _doubtful(
+    fitted: FittedTable, studied: Rows, numbers: Ints, doubts: Floats, resources: Resources
+) -> CellsTable:
+    count = min(sections.LEAST_CERTAIN, int(studied.wanted.sum()))
+    places, columns = np.divmod(np.argsort(-doubts, axis=None)[:count], max(doubts.shape[1], 1))
+    cells = fitted.cells_at(studied.codes, places, columns, resources)
+    return {**cells, "row": numbers[places] + 1}
+
+
+def _extrapolation_warning(shares: dict[str, float]) -> list[str]:
+    named = [
+        f"{name} ({share:.0%})" for name, share in shares.items() if share > _NOTABLE_EXTRAPOLATION
+    ]
+    if not named:
+        return []
+    return [
+        f"Fills extrapolate in {counted(len(named), 'column')}: {', '.join(named[:8])}. "
+        "These fills, or their rows, lie outside the range in which the column was observed, so "
+        "their error may be larger than this page says."
+    ]

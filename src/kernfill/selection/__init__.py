@@ -1,1 +1,0 @@
-"""Choosing, grading and evaluating learners on held-out cells."""
