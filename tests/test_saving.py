@@ -62,8 +62,8 @@ def test_every_released_model_file_opens_and_answers_as_it_did(path):
         np.testing.assert_allclose(*numbers, rtol=1e-3, atol=1e-3)
 
 
-def test_the_current_format_has_a_saved_model_of_each_kind():
-    folder = kinds.FOLDER / f"version-{model_file.FORMAT_VERSION}"
+def test_the_released_format_has_a_saved_model_of_each_kind():
+    folder = kinds.FOLDER / "version-1"
     assert {path.stem for path in folder.glob("*.kf")} == set(kinds.KINDS)
 
 
@@ -130,7 +130,7 @@ def test_loading_runs_no_code(saved, tmp_path):
         entries[next(name for name in entries if name.endswith(".npy"))] = buffer.getvalue()
 
     def with_a_foreign_class(description, _):
-        description["objects"].append({"class": "pathlib.Path", "fields": {}})
+        description["objects"][-1] = {"class": "pathlib.Path", "fields": {}}
 
     assert len(kf.load(rezipped(saved, lambda *_: None, signed=True)).scores) == 5
     for change in (with_a_pickle, with_a_foreign_class):

@@ -5,12 +5,17 @@ tuples or dicts of these, or other stored classes. Its name and its fields are p
 format: changing either needs a new format version and a migration.
 """
 
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import TypeVar
 
 Class = TypeVar("Class", bound=type)
 
 STORED_CLASSES: dict[str, type] = {}
+
+# Nothing above the package `model` is stored, and these are slow to import.
+_OUTER_LAYERS = ("__main__", "api", "cli", "estimators", "report")
 
 
 def stored(name: str) -> Callable[[Class], Class]:
@@ -23,3 +28,20 @@ def stored(name: str) -> Callable[[Class], Class]:
         return cls
 
     return enter
+
+
+def stored_class(name: str) -> type:
+    """The class with this name. kernfill's own modules are imported until one has entered it."""
+    modules = _module_names()
+    while name not in STORED_CLASSES and (module := next(modules, None)):
+        import_module(module)
+    return STORED_CLASSES[name]
+
+
+def _module_names() -> Iterator[str]:
+    parts = [part.name for part in pkgutil.iter_modules(import_module("kernfill").__path__)]
+    # `io` comes last, since some of its modules need an extra.
+    for part in sorted(set(parts) - set(_OUTER_LAYERS), key=lambda part: (part == "io", part)):
+        yield (package := f"kernfill.{part}")
+        path = getattr(import_module(package), "__path__", [])
+        yield from (module.name for module in pkgutil.walk_packages(path, f"{package}."))

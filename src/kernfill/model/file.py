@@ -23,9 +23,9 @@ from kernfill.errors import InputError
 from kernfill.io.adapters import is_a
 from kernfill.io.sources import reading_errors
 from kernfill.io.whole import write_whole
+from kernfill.model.migrations import FORMAT_VERSION, Graph, Record, migrate
 from kernfill.storable import STORED_CLASSES
 
-FORMAT_VERSION = 1
 MOST_DESCRIPTION_BYTES = 2**30
 
 _DESCRIPTION = "model.json"
@@ -68,7 +68,7 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 
 def read_model(path: str | os.PathLike[str], memory: int) -> Any:
-    """The content of a model file. The classes that it holds must have been imported."""
+    """The content of a model file, in the current format whichever version saved it."""
     name = os.fspath(path)
     with reading_errors(name):
         if Path(path).stat().st_size > memory:
@@ -79,7 +79,9 @@ def read_model(path: str | os.PathLike[str], memory: int) -> Any:
             description = _description(name, archive, len(data))
             if data[-_DIGEST_LENGTH:] != _digest(memoryview(data)):
                 raise InputError(f"{name} was altered after it was saved: copy or fit it again")
-            return _Reader(archive).read(description)
+            graph = Graph(_Reader(archive).read(description))
+        migrate(graph, description["version"])
+        return graph.build()
     except InputError:
         raise
     except Exception as error:  # zipfile, json and NumPy each fail in many ways on damaged bytes
@@ -166,7 +168,7 @@ class _Reader:
                 self._objects.append(self._array(entry["array"]))
             else:
                 fields = {name: self._decode(item) for name, item in entry["fields"].items()}
-                self._objects.append(STORED_CLASSES[entry["class"]](**fields))
+                self._objects.append(Record(entry["class"], **fields))
         return self._decode(description["root"])
 
     def _array(self, entry: str) -> Any:

@@ -1,9 +1,7 @@
 """What a model file holds, and the classes that it may name."""
 
 import os
-import pkgutil
 from dataclasses import dataclass
-from importlib import import_module
 
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions
@@ -12,8 +10,6 @@ from kernfill.model.relation import FittedRelation
 from kernfill.model.runs import Fitted, Run
 from kernfill.model.table import FittedTable
 from kernfill.storable import stored
-
-_PACKAGES_WITH_STORED_CLASSES = ("kernels", "learners", "uncertainty")
 
 
 @stored("model")
@@ -39,10 +35,6 @@ class Saved:
 
 
 def load_saved(path: str | os.PathLike[str], memory: int) -> Saved:
-    for name in _PACKAGES_WITH_STORED_CLASSES:
-        package = import_module(f"kernfill.{name}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            import_module(module.name)
     saved = read_model(path, memory)
     if not isinstance(saved, Saved) or not isinstance(saved.fitted, FittedTable | FittedRelation):
         raise InputError(f"{os.fspath(path)} holds no model: make one with `kernfill fit`")
