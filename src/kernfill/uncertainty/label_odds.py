@@ -9,8 +9,10 @@ and the logarithm of its frequency.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from kernfill.arrays import Floats, Ints
+from kernfill.numerics.solvers.newton import Derivatives, Minimum, minimise
 from kernfill.storable import stored
 
 _AS_THEY_ARE = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])
@@ -30,7 +32,7 @@ class LabelOdds:
     def probabilities(self, scores: Floats, chosen: Ints, frequencies: Floats) -> Floats:
         terms = _terms(scores / self.unit, chosen, frequencies, self.floor)
         # Not a matrix product, whose rounding would depend on the number of cells.
-        return _softmax((self.weights[:, None, None] * terms).sum(axis=0))
+        return softmax((self.weights[:, None, None] * terms).sum(axis=0), axis=1)
 
     def towards_frequencies(self, share: float) -> "LabelOdds":
         return LabelOdds((1 - share) * self.weights + share * _AS_FREQUENT, self.unit, self.floor)
@@ -47,12 +49,12 @@ def fit_label_odds(scores: Floats, chosen: Ints, truth: Ints, frequencies: Float
     targets = np.tile(frequencies / (count + 1), (count, 1))
     targets[np.arange(count), truth] += count / (count + 1)
     prior = _AS_THEY_ARE if near_probabilities else _AS_MARGINS
-    fits = [
-        (*_minimise(_terms(scores / unit, chosen, frequencies, floor), targets, prior), floor)
+    fits = {
+        floor: _fit(_terms(scores / unit, chosen, frequencies, floor), targets, prior)
         for floor in (0.1 / labels, 0.002 / labels)
-    ]
-    _, weights, floor = min(fits, key=lambda fit: fit[0])
-    return LabelOdds(weights, unit, floor)
+    }
+    floor = min(fits, key=lambda floor: fits[floor].loss)
+    return LabelOdds(fits[floor].weights, unit, floor)
 
 
 def _terms(scores: Floats, chosen: Ints, frequencies: Floats, floor: float) -> Floats:
@@ -69,38 +71,20 @@ def _terms(scores: Floats, chosen: Ints, frequencies: Floats, floor: float) -> F
     )
 
 
-def _softmax(odds: Floats) -> Floats:
-    raised = np.exp(odds - odds.max(axis=1, keepdims=True))
-    shares: Floats = raised / raised.sum(axis=1, keepdims=True)
-    return shares
-
-
-def _minimise(terms: Floats, targets: Floats, prior: Floats) -> tuple[float, Floats]:
-    """Minimise cross-entropy + |w − prior|² over w ≥ 0, by projected Newton steps."""
+def _fit(terms: Floats, targets: Floats, prior: Floats) -> Minimum:
+    """Minimise cross-entropy + |w − prior|² over w ≥ 0. `terms` is (weights, cells, labels)."""
     flat = terms.reshape(len(terms), -1)
 
-    def evaluate(weights: Floats) -> tuple[float, Floats]:
-        chances = _softmax((weights @ flat).reshape(targets.shape))
-        entropy = -np.sum(targets * np.log(chances + 1e-300))
-        return float(entropy + np.sum((weights - prior) ** 2)), chances
+    def objective(weights: Floats) -> tuple[float, Derivatives]:
+        chances = softmax((weights @ flat).reshape(targets.shape), axis=1)
 
-    weights = prior
-    loss, chances = evaluate(weights)
-    for _ in range(30):
-        gradient = flat @ (chances - targets).ravel() + 2 * (weights - prior)
-        expected = np.einsum("tcl,cl->tc", terms, chances)
-        hessian = (flat * chances.ravel()) @ flat.T - expected @ expected.T + 2 * np.eye(len(flat))
-        free = (weights > 1e-9) | (gradient < 0)
-        step = np.zeros(len(weights))
-        step[free] = np.linalg.solve(hessian[np.ix_(free, free)], gradient[free])
-        if step @ gradient < 1e-2:
-            break
-        for halvings in range(12):
-            trial = np.maximum(weights - step / 2**halvings, 0)
-            trial_loss, trial_chances = evaluate(trial)
-            if trial_loss < loss:
-                weights, loss, chances = trial, trial_loss, trial_chances
-                break
-        else:
-            break
-    return loss, weights
+        def derivatives() -> tuple[Floats, Floats]:
+            expected = np.einsum("tcl,cl->tc", terms, chances)
+            covariance = (flat * chances.ravel()) @ flat.T - expected @ expected.T
+            gradient = flat @ (chances - targets).ravel() + 2 * (weights - prior)
+            return gradient, covariance + 2 * np.eye(len(flat))
+
+        entropy = -np.sum(targets * np.log(chances + 1e-300))
+        return float(entropy + np.sum((weights - prior) ** 2)), derivatives
+
+    return minimise(objective, prior, lower=0.0)

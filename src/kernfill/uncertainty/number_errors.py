@@ -10,10 +10,12 @@ in the logarithm of the spread. The error's quantiles are those of held-out cell
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit, logit, stdtrit
 
 from kernfill.arrays import Floats, Ints
+from kernfill.numerics.solvers.logistic import logistic_regression
+from kernfill.numerics.solvers.newton import log_size_regression
 from kernfill.storable import stored
-from kernfill.uncertainty.regression import log_odds, log_sizes, logistic, logit
 
 FEW_CELLS = 20
 """With fewer held-out cells than this, errors are taken to follow Student's t."""
@@ -55,7 +57,7 @@ class NumberErrors:
 
         # Past the held-out range nothing can be checked, so the learner is taken at its word.
         scale = np.exp(np.minimum(follow(self.log_scale) + beyond, 700))
-        share = None if self.atom_odds is None else logistic(follow(self.atom_odds))
+        share = None if self.atom_odds is None else expit(follow(self.atom_odds))
         return Distributions(self, mean, scale, position, share)
 
 
@@ -93,7 +95,7 @@ class Distributions:
         return error
 
     def _smooth_quantile(self, chance: Floats) -> Floats:
-        place = np.interp(logit(chance), _LOGITS, np.arange(len(_LOGITS)))
+        place = np.interp(logit(np.clip(chance, 0, 1)), _LOGITS, np.arange(len(_LOGITS)))
         level = np.minimum(place.astype(np.intp), len(_LOGITS) - 2)
         start, end = self._error(level), self._error(level + 1)
         return self.mean + self.scale * (start + (place - level) * (end - start))
@@ -109,7 +111,7 @@ class Distributions:
             low, high = np.where(passed, middle, low), np.where(passed, high, middle)
         start, end = self._error(low), self._error(low + 1)
         part = np.clip((error - start) / np.maximum(end - start, 1e-30), 0, 1)
-        return logistic(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0]))
+        return expit(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0]))
 
 
 def fit_number_errors(
@@ -133,26 +135,26 @@ def fit_number_errors(
     # The floor keeps exact predictions from driving a scale to zero.
     sizes = np.abs(residuals) / unit + 0.01
     prior = np.append(np.zeros(len(knots)), 1.0)
-    weights = log_sizes(design[smooth], sizes, _penalty(len(knots), 6.0, 4.0), prior)
+    weights = log_size_regression(design[smooth], sizes, _penalty(len(knots), 6.0, 4.0), prior)
     if weights[-1] < 0:
-        weights = log_sizes(design[smooth], sizes, _penalty(len(knots), 6.0, 1e9), 0 * prior)
+        weights = log_size_regression(
+            design[smooth], sizes, _penalty(len(knots), 6.0, 1e9), 0 * prior
+        )
     errors = residuals / unit / np.exp(design[smooth] @ weights)
     log_scale = Trend(weights[:-1] + np.log(unit), max(float(weights[-1]), 0.0))
     quantiles = _local_quantiles(mean[smooth], errors, knots)
     if atom is None:
         return NumberErrors(knots, log_spreads, log_scale, quantiles)
-    odds = log_odds(design, ~smooth, _penalty(len(knots), 0.7, 1.0), 0 * prior)
+    odds = logistic_regression(design, ~smooth, _penalty(len(knots), 0.7, 1.0))
     atom_odds = Trend(odds[:-1], float(odds[-1]))
     return NumberErrors(knots, log_spreads, log_scale, quantiles, atom, atom_odds)
 
 
 def student_errors(residuals: Floats, log_spreads: Floats) -> NumberErrors:
     """What a new error is if these few are normal, with mean zero and an unknown variance."""
-    from scipy.special import stdtrit
-
     largest = max(float(np.abs(residuals).max()), 1e-300)
     size = largest * np.sqrt(np.mean((residuals / largest) ** 2))
-    quantiles = stdtrit(max(len(residuals), 2), logistic(_LOGITS))
+    quantiles = stdtrit(max(len(residuals), 2), expit(_LOGITS))
     log_scale = Trend(np.log([max(size, 1e-300)]), 1.0)
     return NumberErrors(np.zeros(1), log_spreads, log_scale, quantiles[None].astype(np.float32))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.spaces import Number, Ordinal
@@ -16,13 +17,12 @@ from kernfill.uncertainty.number_errors import (
     fit_number_errors,
     student_errors,
 )
-from kernfill.uncertainty.regression import logistic
 from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most
 from kernfill.uncertainty.values import Values, describe_values, legal_within
 
 _CELLS_PER_BLOCK = 100_000
 _MOST_HELD_OUT = 20_000
-_TAILS = logistic(np.linspace(0, -7.5, 26))
+_TAILS = expit(np.linspace(0, -7.5, 26))
 """The chances left outside each end at which the coverage of intervals is checked."""
 _DEEPEST_CUT = 4
 _PRICE_OF_EXCESS = 10.0
@@ -130,7 +130,7 @@ class NumberCalibration:
 
     def uncertainty(self, estimate: Estimate) -> Floats:
         """Each cell's expected error (root mean square), over the values' standard deviation."""
-        chances = logistic(np.linspace(-6.5, 6.5, 40))
+        chances = expit(np.linspace(-6.5, 6.5, 40))
         weights = chances * (1 - chances) / np.sum(chances * (1 - chances))
         squares = np.zeros(len(estimate))
         for cells, _, given in self._blocks(estimate):

@@ -8,6 +8,7 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Categorical
 from kernfill.data.table import Table
+from kernfill.numerics.standardising import mean_and_deviation, standardised
 
 _FARTHEST = 4.5
 """In standard deviations. An outlier's square would otherwise decide its whole row."""
@@ -30,7 +31,7 @@ class Variables:
 
     @classmethod
     def of(cls, table: Table) -> "Variables":
-        found: list[tuple[int, float, float, float]] = []
+        found: list[tuple[float, ...]] = []
         for column, (space, codes) in enumerate(zip(table.spaces, table.codes.T, strict=True)):
             seen = codes[~np.isnan(codes)]
             if seen.min() == seen.max():
@@ -40,10 +41,7 @@ class Variables:
                 common = np.argsort(-counts, kind="stable")[: min(_MOST_LABELS, sum(counts > 0))]
                 found += [(column, label, counts[label] / len(seen), 0.5) for label in common[1:]]
             else:
-                size = np.abs(seen).max()
-                found.append(
-                    (column, np.nan, size * np.mean(seen / size), size * np.std(seen / size))
-                )
+                found.append((column, np.nan, *map(float, mean_and_deviation(seen))))
         columns, labels, centre, scale = np.array(found, dtype=float).reshape(-1, 4).T
         return cls(columns.astype(np.intp), labels, centre, scale)
 
@@ -67,9 +65,7 @@ class Variables:
     def standardised(self, codes: Floats) -> Floats:
         """From codes whose last axis has one entry a variable, or one for them all."""
         raw = np.where(np.isnan(self.labels), codes, codes == self.labels)
-        with np.errstate(over="ignore"):
-            values = np.clip((raw - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
-        return np.where(np.isnan(codes), 0.0, values)
+        return np.where(np.isnan(codes), 0.0, standardised(raw, self.centre, self.scale, _FARTHEST))
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,11 @@ with interactions, whichever variable is missing. Each copy draws its own θ.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtr, softmax
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.base import Estimate
+from kernfill.numerics.solvers.newton import Derivatives, minimise
 from kernfill.uncertainty.calibration import Calibration
 from kernfill.uncertainty.labels import LabelCalibration, pick
 from kernfill.uncertainty.numbers import NumberCalibration
@@ -53,8 +55,6 @@ class Tilt:
         self, theta: Floats, estimate: Estimate, codes: Floats, rng: np.random.Generator
     ) -> Floats:
         """A legal code for each row of `codes`, of which the learner made this estimate."""
-        from scipy.special import ndtr
-
         picked = np.empty(len(estimate))
         step = max(1, _OPTIONS_PER_BLOCK // option_count(self.calibration))
         for start in range(0, len(estimate), step):
@@ -112,8 +112,6 @@ def option_count(calibration: Calibration) -> int:
 
 def _option_taken(calibration: NumberCalibration, estimate: Estimate, truth: Floats) -> Ints:
     """The option nearest to each true value; among equal ones, a draw by their probabilities."""
-    from scipy.special import ndtr
-
     distance = np.abs(calibration.quantiles(estimate, ndtr(_SCORES)) - truth[:, None])
     chances = (distance == distance.min(axis=1, keepdims=True)) * np.exp(-(_SCORES**2) / 2)
     luck = np.random.default_rng(0).random(len(truth))
@@ -124,8 +122,6 @@ def _options(
     calibration: Calibration, target: Variables, estimate: Estimate
 ) -> tuple[Floats, Floats]:
     """The log of p, cells by options; and the statistics, cells by statistics by options."""
-    from scipy.special import ndtr
-
     if isinstance(calibration, LabelCalibration):
         base = np.log(calibration.probabilities(estimate) + 1e-30)
         indicators = target.labels[:, None] == np.arange(base.shape[1])
@@ -138,9 +134,7 @@ def _options(
 
 
 def _tilted(base: Floats, statistics: Floats, pulls: Floats) -> Floats:
-    odds = base + (pulls[:, None, :] @ statistics)[:, 0]
-    raised = np.exp(odds - odds.max(axis=1, keepdims=True))
-    chances: Floats = raised / raised.sum(axis=1, keepdims=True)
+    chances: Floats = softmax(base + (pulls[:, None, :] @ statistics)[:, 0], axis=1)
     return chances
 
 
@@ -156,32 +150,25 @@ def _maximise(
     placed = design[:, term]
     assign = which[:, None] == np.arange(len(free))
 
-    def evaluate(weights: Floats) -> tuple[float, Floats]:
-        chances = _tilted(base, statistics, placed @ (assign * weights[:, None]))
-        loss = -np.log(chances[cells, taken] + 1e-300).sum()
-        return float(loss + _PRIOR_PRECISION * (weights @ weights) / 2), chances
+    gradients = np.zeros((0, len(term)))
 
-    weights = np.zeros(len(term))
-    loss, chances = evaluate(weights)
-    for _ in range(25):
-        centred = statistics - statistics @ chances[:, :, None]
-        covariance = (centred * chances[:, None, :]) @ centred.transpose(0, 2, 1)
-        gradients = centred[cells, :, taken][:, which] * placed
-        hessian = _PRIOR_PRECISION * np.eye(len(term)) + np.vstack(
-            [
+    def objective(weights: Floats) -> tuple[float, Derivatives]:
+        chances = _tilted(base, statistics, placed @ (assign * weights[:, None]))
+
+        def derivatives() -> tuple[Floats, Floats]:
+            nonlocal gradients
+            centred = statistics - statistics @ chances[:, :, None]
+            covariance = (centred * chances[:, None, :]) @ centred.transpose(0, 2, 1)
+            gradients = centred[cells, :, taken][:, which] * placed
+            blocks = [
                 design[:, used].T @ (covariance[:, row, which] * placed)
                 for row, used in enumerate(free)
             ]
-        )
-        ascent = gradients.sum(axis=0) - _PRIOR_PRECISION * weights
-        step = np.linalg.solve(hessian, ascent)
-        if step @ ascent < 0.02:
-            break
-        for halvings in range(15):
-            trial_loss, trial_chances = evaluate(weights + step / 2**halvings)
-            if trial_loss < loss:
-                weights, loss, chances = weights + step / 2**halvings, trial_loss, trial_chances
-                break
-        else:
-            break
+            hessian = _PRIOR_PRECISION * np.eye(len(term)) + np.vstack(blocks)
+            return _PRIOR_PRECISION * weights - gradients.sum(axis=0), hessian
+
+        loss = -np.log(chances[cells, taken] + 1e-300).sum()
+        return float(loss + _PRIOR_PRECISION * (weights @ weights) / 2), derivatives
+
+    weights, _, hessian, _ = minimise(objective, np.zeros(len(term)), tolerance=0.02, steps=25)
     return weights, np.linalg.solve(hessian, np.transpose(np.linalg.qr(gradients, mode="r")))

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernfill.arrays import Floats
 from kernfill.data.spaces import Date, Number, Ordinal
+from kernfill.numerics.standardising import magnitude, mean_and_deviation
 from kernfill.storable import stored
 
 _MOST_STEPS = 64
@@ -36,9 +37,7 @@ def describe_values(space: Number, seen: Floats) -> Values:
     if len(seen) == 0:
         span = space.bounds[1] - space.bounds[0]
         return Values(0.0, span / 3 if 0 < span < np.inf else 1.0, None, ends, np.zeros(0))
-    size = float(np.abs(seen).max()) or 1.0
-    centre = size * float(np.mean(seen / size))
-    deviation = size * float(np.std(seen / size, ddof=min(1, len(seen) - 1))) or size
+    centre, deviation = mean_and_deviation(seen, ddof=min(1, len(seen) - 1))
     distinct, counts = np.unique(seen.astype(np.float64), return_counts=True)
     neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
     piled = (counts >= max(5, 0.01 * len(seen))) & (counts >= 3 * neighbours)
@@ -47,8 +46,8 @@ def describe_values(space: Number, seen: Floats) -> Values:
     # Good and Turing: the chance of a new value is about the share of the values seen once.
     closed = len(distinct) <= _MOST_STEPS and np.sum(counts == 1) + 1 <= 0.02 * len(seen)
     return Values(
-        centre,
-        deviation,
+        float(centre),
+        float(deviation or magnitude(seen)),
         float(distinct[commonest]) if has_atom else None,
         np.where(piled[[0, -1]], distinct[[0, -1]], ends),
         distinct if closed else np.zeros(0),

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.special import expit
 
 from kernfill.arrays import Bools, Floats
+from kernfill.numerics.solvers.newton import Derivatives, Objective, minimise
 from kernfill.numerics.solvers.solution import Solution
 
 _MOST_ITERATIONS = 60
-_MOST_HALVINGS = 30
 _SETTLED_PENALTY = 0.1
 _NEAR_OPTIMUM = 0.02
 
@@ -29,6 +29,12 @@ class Group:
     size: int
     penalty: float
     learned: bool = False
+
+
+def logistic_regression(design: Floats, truth: Bools, penalty: Floats) -> Floats:
+    """The coefficients for `design` (cases, coefficients), under a fixed matrix of penalties."""
+    objective = _objective(design, truth, np.ones(len(truth)), np.zeros(len(truth)), penalty)
+    return minimise(objective, np.zeros(len(penalty))).weights
 
 
 def solve_logistic(
@@ -43,34 +49,17 @@ def solve_logistic(
     member = np.repeat(np.arange(len(groups)), [group.size for group in groups])
     starting = np.array([group.penalty for group in groups], dtype=float)
     learned = np.array([group.learned for group in groups])
-    penalties, signs = starting, np.where(truth, -1.0, 1.0)
-    coefficients, margins = np.zeros(design.shape[1]), offset.astype(float)
-
-    def objective(coefficients: Floats, margins: Floats) -> float:
-        loss = weights @ np.logaddexp(0, signs * margins)
-        return float(loss + penalties[member] @ coefficients**2 / 2)
-
-    gap = np.inf
+    penalties, coefficients = starting, np.zeros(design.shape[1])
     for iteration in range(1, _MOST_ITERATIONS + 1):
-        ridge, chance = penalties[member], expit(margins)
-        residuals = (weights * (chance - truth)).astype(design.dtype)
-        gradient = residuals @ design + ridge * coefficients
-        scaled = design * np.sqrt(weights * chance * (1 - chance)).astype(design.dtype)[:, None]
-        curvature = (scaled.T @ scaled).astype(float)
-        # Rounding in the design's precision must not make the matrix indefinite.
-        floor = 4 * np.finfo(design.dtype).eps * curvature.diagonal()
-        covariance = np.linalg.inv(curvature + np.diag(ridge + floor))
-        step = covariance @ gradient
-        shift = design @ step.astype(design.dtype)
-
-        current = objective(coefficients, margins)
-        gap = float(gradient @ step) / 2 / max(current, 1.0)
-        for length in 0.5 ** np.arange(_MOST_HALVINGS):
-            if objective(coefficients - length * step, margins - length * shift) <= current:
-                coefficients, margins = coefficients - length * step, margins - length * shift
-                break
+        ridge = penalties[member]
+        objective = _objective(design, truth, weights, offset, np.diag(ridge))
+        coefficients, loss, hessian, decrement = minimise(
+            objective, coefficients, tolerance=0, steps=1
+        )
+        gap = decrement / 2 / max(loss, 1.0)
         if gap < _NEAR_OPTIMUM:
-            determined = np.bincount(member, 1 - ridge * covariance.diagonal(), len(groups))
+            variances = np.linalg.inv(hessian).diagonal()
+            determined = np.bincount(member, 1 - ridge * variances, len(groups))
             squares = np.bincount(member, coefficients**2, len(groups))
             proposed = np.where(learned, (determined + 1) / (squares + 1 / starting), starting)
             if np.abs(np.log(proposed / penalties)).max() > _SETTLED_PENALTY:
@@ -78,3 +67,28 @@ def solve_logistic(
             elif gap < tolerance:
                 return Solution(coefficients, gap, iteration, converged=True)
     return Solution(coefficients, gap, _MOST_ITERATIONS, converged=False)
+
+
+def _objective(
+    design: Floats, truth: Bools, weights: Floats, offset: Floats, penalty: Floats
+) -> Objective:
+    """Products with the design keep its precision, so a large float32 one is never copied."""
+
+    def objective(coefficients: Floats) -> tuple[float, Derivatives]:
+        margins = offset.astype(float) + design @ coefficients.astype(design.dtype)
+        pull = penalty @ coefficients
+
+        def derivatives() -> tuple[Floats, Floats]:
+            chance = expit(margins)
+            residuals = (weights * (chance - truth)).astype(design.dtype)
+            roots = np.sqrt(weights * chance * (1 - chance)).astype(design.dtype)
+            scaled = design * roots[:, None]
+            curvature = (scaled.T @ scaled).astype(float)
+            # Rounding in the design's precision must not make the matrix indefinite.
+            floor = 4 * np.finfo(design.dtype).eps * curvature.diagonal()
+            return residuals @ design + pull, curvature + penalty + np.diag(floor)
+
+        loss = weights @ np.logaddexp(0, np.where(truth, -margins, margins))
+        return float(loss + coefficients @ pull / 2), derivatives
+
+    return objective
