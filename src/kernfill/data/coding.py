@@ -72,7 +72,15 @@ class Coding:
         if self.missing_codes:
             usable &= ~np.isin(column.values, self.missing_codes)
         codes = np.where(usable, column.values, np.nan)
-        return codes if self.unit == 1 else codes / self.unit
+        return self.to_codes(codes)
+
+    def to_codes(self, values: Floats) -> Floats:
+        """From numbers in the column's own units."""
+        return values if self.unit == 1 else values / self.unit
+
+    def to_values(self, codes: Floats) -> Floats:
+        """To numbers in the column's own units, unrounded."""
+        return codes * self.unit
 
     def position_of(self, label: Hashable) -> float:
         strict, loose = self._positions
@@ -125,7 +133,7 @@ class Coding:
 
     def numbers(self, codes: Floats) -> Floats:
         """Legal codes in the column's own units and decimals."""
-        numbers = codes * self.unit
+        numbers = self.to_values(codes)
         if not self.step or not isinstance(self.space, Number) or self.space.discrete:
             return numbers
         if isinstance(self.space, Date):
@@ -145,7 +153,7 @@ class Coding:
             return labels.astype(np.float64) if numeric else labels
         if isinstance(self.space, Date):
             return moments(codes, whole_days=self.space.step >= 1)
-        return self.numbers(codes) if rounded else codes * self.unit
+        return self.numbers(codes) if rounded else self.to_values(codes)
 
 
 def moments(days: Floats, *, whole_days: bool) -> NDArray[Any]:

@@ -18,13 +18,13 @@ from kernfill.data.guessing import (
     numeric_coding,
 )
 from kernfill.data.labels import distinct_values, sorted_labels
-from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Scalar
+from kernfill.data.spaces import Binary, Categorical, Date, Number, Ordinal, Scalar
+from kernfill.data.spaces.base import KINDS
 from kernfill.errors import InputError
 
 Declared: TypeAlias = Scalar | str
 """A space, or its name as `--type` takes it: `real:0..100`, `ordinal:low,mid,high`."""
 
-KINDS = ("real", "count", "date", "ordinal", "categorical", "binary")
 STRUCTURED_KINDS = ("set", "string")
 
 
@@ -56,24 +56,8 @@ def parse_kind(text: str) -> Scalar:
     if kind in STRUCTURED_KINDS:
         raise InputError(f"only a relation's one value column can be a {kind}: use categorical")
     if kind not in KINDS:
-        raise InputError(f"{kind!r} is not a kind of value: {choices(kind, KINDS)}")
-    if kind in ("ordinal", "categorical", "binary"):
-        labels = tuple(label.strip() for label in detail.split(",")) if detail else ()
-        return (
-            Ordinal(labels)
-            if kind == "ordinal"
-            else (Binary if kind == "binary" else Categorical)(labels)
-        )
-    low, dots, high = detail.partition("..")
-    if kind == "date" and (dots or not detail):
-        return Date(low or None, high or None)
-    try:
-        bounds = [float(bound) if bound else None for bound in (low, high)]
-    except ValueError:
-        dots = ""
-    if detail and not dots:
-        raise InputError(f"cannot read the bounds in {text!r}: write them as {kind}:LOW..HIGH")
-    return Real(*bounds) if kind == "real" else Count(*bounds) if detail else Count()
+        raise InputError(f"{kind!r} is not a kind of value: {choices(kind, list(KINDS))}")
+    return KINDS[kind].parse(detail)
 
 
 def text_columns(types: Mapping[Any, Declared]) -> tuple[str, ...]:
@@ -93,13 +77,13 @@ def text_columns(types: Mapping[Any, Declared]) -> tuple[str, ...]:
 def number_columns(types: Mapping[Any, Declared]) -> tuple[str, ...]:
     """The columns declared to be numbers, though they may look like codes, as 01 to 12 do."""
 
-    def kind(declared: Declared) -> str:
-        name = declared if isinstance(declared, str) else getattr(declared, "kind", "")
-        return name.partition(":")[0].strip().lower()
-
-    return tuple(
-        str(name) for name, declared in types.items() if kind(declared) in ("real", "count")
-    )
+    spaces = {
+        str(name): parse_kind(kind) if isinstance(kind, str) else kind
+        for name, kind in types.items()
+        if kind not in STRUCTURED_KINDS
+    }
+    numbers = (name for name, space in spaces.items() if isinstance(space, Number))
+    return tuple(name for name in numbers if not isinstance(spaces[name], Date | Ordinal))
 
 
 def coding_for(
@@ -111,8 +95,8 @@ def coding_for(
     space = parse_kind(declared) if isinstance(declared, str) else declared
     if isinstance(space, Categorical | Ordinal):
         return _label_coding(sheet, column, space)
-    if not isinstance(space, Real):
-        raise InputError(f"the type of {column.name!r} is {declared!r}: {choices('', KINDS)}")
+    if not isinstance(space, Number):
+        raise InputError(f"the type of {column.name!r} is {declared!r}: {choices('', list(KINDS))}")
     needed = "date" if isinstance(space, Date) else "number"
     if column.holds != needed:
         positions, values = distinct_values(column)

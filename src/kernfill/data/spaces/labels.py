@@ -2,22 +2,23 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from kernfill.arrays import Floats
-from kernfill.data.spaces.base import Space
+from kernfill.data.spaces.base import Space, register_kind
 from kernfill.errors import InputError
-from kernfill.storable import stored
 
 
-@stored("space.categorical")
+@register_kind
 @dataclass(frozen=True)
 class Categorical(Space):
     """One of `labels`, embedded one-hot, so that the output kernel is 1 if equal, else 0."""
 
-    kind: ClassVar[str] = "categorical"
+    kind = "categorical"
+    labelled = True
+    one_hot: ClassVar[bool] = True
     labels: Sequence[Hashable] = ()
 
     def __post_init__(self) -> None:
@@ -25,6 +26,10 @@ class Categorical(Space):
         object.__setattr__(self, "labels", labels)
         if len(set(labels)) < len(labels):
             raise InputError(f"the labels {list(labels)} repeat one: name each once")
+
+    @classmethod
+    def parse(cls, detail: str) -> Self:
+        return cls(tuple(map(str.strip, detail.split(","))) if detail else ())
 
     @property
     def size(self) -> int:
@@ -42,12 +47,13 @@ class Categorical(Space):
         return best
 
 
-@stored("space.binary")
+@register_kind
 @dataclass(frozen=True)
 class Binary(Categorical):
     """One of two labels. Where they mean no and yes, no comes first."""
 
-    kind: ClassVar[str] = "binary"
+    kind = "binary"
+    binary = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,18 +5,19 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real as RealNumber
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 
 from kernfill.arrays import Floats
-from kernfill.data.spaces.base import Space
+from kernfill.data.spaces.base import Space, register_kind
 from kernfill.errors import InputError
-from kernfill.storable import stored
 
 
 class Number(Space):
     """A value on a line, embedded as itself. Learners choose their own scaling."""
+
+    ordered = True
 
     @property
     def size(self) -> int:
@@ -43,12 +44,12 @@ class Number(Space):
         return self.legal(scores[:, 0].astype(np.float64))
 
 
-@stored("space.real")
+@register_kind
 @dataclass(frozen=True)
 class Real(Number):
     """Any number from `low` to `high`."""
 
-    kind: ClassVar[str] = "real"
+    kind = "real"
     low: float | None = None
     high: float | None = None
 
@@ -56,6 +57,23 @@ class Real(Number):
         low, high = self.bounds
         if not low <= high:
             raise InputError(f"the bounds {low:g} and {high:g} leave no value: put the lower first")
+
+    @classmethod
+    def parse(cls, detail: str) -> Self:
+        if not detail:
+            return cls()
+        try:
+            low, high = map(cls._bound, detail.split(".."))
+        except ValueError:
+            raise InputError(
+                f"cannot read the bounds in {f'{cls.kind}:{detail}'!r}: write them as "
+                f"{cls.kind}:LOW..HIGH"
+            ) from None
+        return cls(low, high)
+
+    @staticmethod
+    def _bound(text: str) -> Any:
+        return float(text) if text else None
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -72,12 +90,12 @@ class Real(Number):
         return np.clip(numbers, *self.bounds)
 
 
-@stored("space.count")
+@register_kind
 @dataclass(frozen=True)
 class Count(Real):
     """A whole number from `low` to `high`."""
 
-    kind: ClassVar[str] = "count"
+    kind = "count"
     low: float | None = 0
 
     @property
@@ -91,7 +109,7 @@ class Count(Real):
         return rounded
 
 
-@stored("space.date")
+@register_kind
 @dataclass(frozen=True)
 class Date(Real):
     """A moment from `low` to `high` (dates, or ISO text), in steps of `step` days.
@@ -99,7 +117,7 @@ class Date(Real):
     It is coded as days since 1970-01-01.
     """
 
-    kind: ClassVar[str] = "date"
+    kind = "date"
     low: Any = None
     high: Any = None
     step: float = 1.0
@@ -115,11 +133,15 @@ class Date(Real):
                 object.__setattr__(self, side, float(since / np.timedelta64(1, "D")))
         super().__post_init__()
 
+    @staticmethod
+    def _bound(text: str) -> Any:
+        return text or None
+
     def legal(self, numbers: Floats) -> Floats:
         return super().legal(np.rint(numbers / self.step) * self.step)
 
 
-@stored("space.ordinal")
+@register_kind
 @dataclass(frozen=True)
 class Ordinal(Number):
     """One of `levels`, given from the lowest to the highest.
@@ -127,7 +149,7 @@ class Ordinal(Number):
     Levels that are increasing numbers are their own codes; any others are coded by position.
     """
 
-    kind: ClassVar[str] = "ordinal"
+    kind = "ordinal"
     levels: Sequence[Hashable] = ()
 
     def __post_init__(self) -> None:
@@ -135,6 +157,10 @@ class Ordinal(Number):
         object.__setattr__(self, "levels", levels)
         if len(set(levels)) < len(levels):
             raise InputError(f"the levels {list(levels)} repeat one: name each once, lowest first")
+
+    @classmethod
+    def parse(cls, detail: str) -> Self:
+        return cls(tuple(map(str.strip, detail.split(","))) if detail else ())
 
     @cached_property
     def numeric(self) -> bool:

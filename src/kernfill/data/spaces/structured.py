@@ -30,9 +30,12 @@ class Vector(Space):
     parts: tuple[Number | Categorical, ...]
     combinations: Floats | None = None
 
+    @property
+    def scalars(self) -> tuple[Number | Categorical, ...]:
+        return self.parts
+
     @cached_property
     def slices(self) -> tuple[slice, ...]:
-        """Where each part lies in the embedding."""
         edges = np.cumsum([0, *(part.size for part in self.parts)]).tolist()
         return tuple(slice(start, stop) for start, stop in pairwise(edges))
 
@@ -61,7 +64,7 @@ class Vector(Space):
 class Sets(Vector):
     """A subset of `names`: one binary part an element."""
 
-    kind: ClassVar[str] = "set"
+    kind = "set"
     may_be_empty: bool = True
 
     @classmethod
@@ -84,7 +87,8 @@ class Strings(Categorical):
     `embedding` has a row of few coordinates for each label, however many labels there are.
     """
 
-    kind: ClassVar[str] = "string"
+    kind = "string"
+    one_hot = False
     embedding: Floats = field(default_factory=lambda: np.zeros((0, 0)))
 
     __eq__ = object.__eq__
