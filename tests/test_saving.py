@@ -13,7 +13,7 @@ import kernfill as kf
 from kernfill.kernels import Kernel, Linear
 from kernfill.model import file as model_file
 from tests.samples import survey
-from tests.saved_models import kinds
+from tests.saved_models import answers, kinds, versions
 
 
 @pytest.fixture(scope="module")
@@ -50,21 +50,46 @@ def test_a_loaded_model_predicts_exactly_as_before(kind, tmp_path):
     pd.testing.assert_frame_equal(loaded.scores, model.scores, check_exact=True)
 
 
-@pytest.mark.parametrize("path", sorted(kinds.FOLDER.glob("*/*.kf")), ids=lambda path: path.stem)
-def test_every_released_model_file_opens_and_answers_as_it_did(path):
-    cells = kf.load(path).predict().head(30)
-    found = pd.read_csv(io.StringIO(cells.to_csv(index=False)))
-    expected = pd.read_csv(path.with_suffix(".csv"))
+@pytest.mark.parametrize(
+    "path", versions.model_files(), ids=lambda path: f"{path.parent.name}-{versions.kind_of(path)}"
+)
+def test_every_released_model_file_opens_and_answers_as_it_did(path, tmp_path):
+    kind, opened = versions.kind_of(path), tmp_path / "model.kf"
+    opened.write_bytes(versions.content(path))
+    model = kf.load(opened)
+    expected = json.loads(path.with_name(f"{kind}.json").read_text())
+    differences = answers.differences(answers.answers(model, kind), expected)
+    assert not differences, "\n".join(differences)
+
+    model.save(opened)
+    pd.testing.assert_frame_equal(kf.load(opened).predict(), model.predict(), check_exact=True)
+
+
+@pytest.mark.parametrize("path", sorted(kinds.FOLDER.glob("*/*.csv")), ids=lambda path: path.stem)
+def test_the_first_cells_of_a_released_model_are_written_as_they_were(path):
+    cells = kf.load(path.with_suffix(".kf")).predict().head(30)
+    found, expected = pd.read_csv(io.StringIO(cells.to_csv(index=False))), pd.read_csv(path)
+    assert found.dtypes.equals(expected.dtypes)
     assert found.source.equals(expected.source)
-    # Another processor rounds differently, which may tip a rounded value, but not a mean.
     for name in ("mean", "probability"):
         numbers = (pd.to_numeric(own[name], errors="coerce") for own in (found, expected))
         np.testing.assert_allclose(*numbers, rtol=1e-3, atol=1e-3)
 
 
-def test_the_released_format_has_a_saved_model_of_each_kind():
-    folder = kinds.FOLDER / "version-1"
-    assert {path.stem for path in folder.glob("*.kf")} == set(kinds.KINDS)
+def test_released_kernels_compare_as_they_did():
+    kernels = model_file.read_model(versions.folder(1) / "kernels.zip", memory=10**9)["kernels"]
+    expected = json.loads((versions.folder(1) / "kernels.json").read_text())
+    for name, (_, sample) in kinds.kernel_samples().items():
+        np.testing.assert_allclose(kernels[name](sample), expected[name], atol=1e-7)
+
+
+def test_the_released_files_hold_every_class_of_their_format():
+    held = set()
+    for path in [*versions.model_files(1), versions.folder(1) / "kernels.zip"]:
+        description = zipfile.ZipFile(io.BytesIO(versions.content(path))).read("model.json")
+        held |= {entry["class"] for entry in json.loads(description)["objects"] if "class" in entry}
+    assert held == set(versions.saved_format(1))
+    assert len(held) == 104
 
 
 def test_a_loaded_or_pickled_model_fills_and_draws_the_data_it_is_given(saved):

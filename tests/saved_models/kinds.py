@@ -1,9 +1,7 @@
-"""One small model of each kind. `python -m tests.saved_models.kinds` saves those not yet saved.
-
-A saved file is never replaced: later versions must go on opening it, with the same answers.
-"""
+"""Small models that between them hold every stored class, and take every route of a learner."""
 
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -11,13 +9,21 @@ import numpy as np
 import pandas as pd
 
 import kernfill as kf
-from kernfill.kernels import RBF, Polynomial
-from kernfill.model import selection as learners
-from kernfill.model.file import FORMAT_VERSION
+from kernfill import kernels
+from kernfill.kernels import RBF, Laplace, Linear, Polynomial, Subsequence, Substring
 from tests.samples import blanked, clans, ratings, survey
 
 FOLDER = Path(__file__).parent
+KEYS = ["user", "item"]
 PAIRS = {"keys": ["head", "tail"], "same": ["head", "tail"]}
+
+
+class Relation(kf.Relation):
+    """One that keeps what it was made of, so that questions can be built from it."""
+
+    def __init__(self, frame, keys, value, **options):
+        super().__init__(frame, keys, value, **options)
+        self.frame, self.keys, self.value, self.options = frame, keys, value, options
 
 
 def table():
@@ -35,7 +41,7 @@ def wide_table():
 
 def rated(**side):
     log = ratings(12, 10)[1]
-    return kf.Relation(log.assign(time=log.index * 60), ["user", "item"], "stars", **side)
+    return Relation(log.assign(time=log.index * 60), KEYS, "stars", **side)
 
 
 def described_ratings():
@@ -47,22 +53,96 @@ def described_ratings():
 
 
 def terms(**description):
-    return kf.Relation(blanked(clans(9), "term"), value="term", **PAIRS, **description)
+    return Relation(blanked(clans(9), "term"), value="term", **PAIRS, **description)
 
 
 def vectors():
     pairs = blanked(clans(9), "term")
     pairs["size"] = pairs.term.str.len()
-    return kf.Relation(pairs, value=["term", "size"], combinations="observed", **PAIRS)
+    return Relation(pairs, value=["term", "size"], combinations="observed", **PAIRS)
 
 
 def links():
     pairs = clans(9).assign(link=lambda rows: (rows.term == "kin") * 1.0)
-    return kf.Relation(blanked(pairs, "link"), value="link", symmetric=True, **PAIRS)
+    return Relation(blanked(pairs, "link"), value="link", symmetric=True, **PAIRS)
 
 
 def facts():
-    return kf.Relation(clans(8)[::2], ["head", "tail", "term"], same=PAIRS["same"], absent="zero")
+    return Relation(
+        clans(8)[::2], ["head", "tail", "term"], None, same=PAIRS["same"], absent="zero"
+    )
+
+
+def panelled_table():
+    """More columns than are modelled together."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(15, 2)) @ rng.normal(size=(2, 66)) + 0.3 * rng.normal(size=(15, 66))
+    rows = pd.DataFrame(values.round(2)).add_prefix("gene")
+    rows["tissue"] = np.where(values[:, 0] > 0, "liver", "lung")
+    return rows.mask(rng.random(rows.shape) < 0.1)
+
+
+def curved_table():
+    """More rows than one solve takes, and values that repeat, as a smoother needs."""
+    rng = np.random.default_rng(0)
+    shelf, angle = rng.integers(150, size=650), rng.uniform(0, 6, 650).round(2)
+    price = rng.uniform(1, 50, 150).round()[shelf] + rng.normal(0, 3, 650).round()
+    side = np.where((shelf * 7 % 5 < 2) ^ (rng.random(650) < 0.1), "left", "right")
+    wave = np.maximum(np.sin(angle) + rng.normal(0, 0.1, 650), 0).round(3)
+    rows = pd.DataFrame({"shelf": shelf * 1.5, "price": price, "angle": angle, "wave": wave})
+    rows["side"] = side
+    return rows.mask(rng.random(rows.shape) < 0.08)
+
+
+def small_table():
+    return survey(30)[1][["height", "answer", "group"]]
+
+
+def noisy_ratings():
+    """Nothing to learn but the users' biases, so the baseline wins."""
+    rng = np.random.default_rng(2)
+    log = ratings(24, 16)[1]
+    return Relation(
+        log.assign(stars=log.stars * 0 + log.user % 3 + rng.normal(size=len(log))), KEYS, "stars"
+    )
+
+
+def cold_ratings():
+    """A fifth of the users have no rating, but features that tell their taste."""
+    truth, log = ratings(30, 14)
+    by_user = truth.groupby("user").stars.agg(keenness="mean", first="first").reset_index()
+    by_user["town"] = np.where(by_user.pop("first") > 3, "north", "south")
+    by_user["gene"] = ["ACGT" * 4 + "T" * int(3 * mean) for mean in by_user.keenness]
+    log["stars"] = log.stars.mask(log.user % 5 == 0) + log.user.map(by_user.keenness) / 2
+    return Relation(log, KEYS, "stars", features={"user": by_user})
+
+
+def described_facts(people=14):
+    pairs = clans(people)
+    clan = pairs[pairs["tail"] == "p0"]
+    about = pd.DataFrame({"head": clan["head"], "clan": clan.term, "age": range(people)})
+    listed = pairs[np.random.default_rng(0).random(len(pairs)) < 0.4]
+    options = {"same": PAIRS["same"], "absent": "zero", "features": {"head": about}}
+    return Relation(listed, ["head", "tail", "term"], None, **options)
+
+
+def purchases():
+    log = ratings(24, 16)[0]
+    return Relation(log.loc[log.stars >= 3, KEYS], KEYS, None, absent="zero")
+
+
+def kernel_samples():
+    """Each kernel, even one that a fit seldom holds, with a sample that it compares."""
+    points = np.random.default_rng(0).normal(size=(4, 3))
+    words, bags = ["kernel", "kennel", "colonel"], [{1, 2}, {2, 3, 4}, {4}]
+    return {
+        "vectors": ((2 * Laplace(2.0) * Linear() + 1).centered(points[:3]), points),
+        "polynomials": (Polynomial(2, 0.5).normalized() + Polynomial() * RBF(1.5), points),
+        "strings": ((Substring(2) + Subsequence(3, 0.6)).normalized(), words),
+        "sets": (kernels.Jaccard() + kernels.Intersection(), bags),
+        "bags": (kernels.SetMean(RBF(1.0)), [points[:2], points[1:]]),
+        "pairs": (kernels.Joint(RBF(1.0), Substring(2)), list(zip(points, words, strict=False))),
+    }
 
 
 KINDS = {
@@ -83,21 +163,35 @@ KINDS = {
     "links": (links, {}),
     "facts": (facts, {}),
 }
+QUICK = {"effort": "quick"}
+ALL_KINDS = {
+    **KINDS,
+    "table-panels": (panelled_table, QUICK),
+    "table-smoother": (curved_table, QUICK),
+    "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
+    "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
+    "ratings-baseline": (noisy_ratings, QUICK),
+    "ratings-cold": (cold_ratings, {"learner": "least-squares"}),
+    "ratings-cold-low-rank": (cold_ratings, {"learner": "least-squares"}),
+    "ratings-cold-mmr": (cold_ratings, {"learner": "mmr"}),
+    "labels-string-kernel": (terms, {"learner": "mmmvm", "value_kernel": Subsequence(2)}),
+    "facts-described": (described_facts, QUICK),
+    "facts-spectral": (described_facts, QUICK),
+    "facts-two-sets": (purchases, QUICK),
+}
 
 
 def fitted(kind):
-    data, options = KINDS[kind]
-    most_work = {"normal": 0} if "low-rank" in kind else {}
-    with warnings.catch_warnings(), mock.patch.dict(learners._MOST_EXACT_WORK, most_work):
+    data, options = ALL_KINDS[kind]
+    with warnings.catch_warnings(), _route(kind):
         warnings.simplefilter("ignore", kf.KernfillWarning)
         return kf.fit(data(), **options)
 
 
-if __name__ == "__main__":
-    folder = FOLDER / f"version-{FORMAT_VERSION}"
-    folder.mkdir(exist_ok=True)
-    for kind in KINDS:
-        if not (path := folder / f"{kind}.kf").exists():
-            model = fitted(kind)
-            model.save(path)
-            model.predict().head(30).to_csv(path.with_suffix(".csv"), index=False)
+def _route(kind):
+    """Small data takes the route of large data."""
+    if "low-rank" in kind:
+        return mock.patch.dict("kernfill.model.selection._MOST_EXACT_WORK", normal=0)
+    if "spectral" in kind:
+        return mock.patch("kernfill.learners.links.plan._MOST_GRID_CELLS", 0)
+    return nullcontext()
