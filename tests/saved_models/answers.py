@@ -11,7 +11,7 @@ from tests.saved_models.kinds import ALL_KINDS, Relation
 
 ROWS = 24
 TOLERANCE = 1e-3
-"""Of a cell's interval, or else of its size. Rounding moves an answer far less."""
+"""Of a cell's interval, or else of its size. Without AVX, answers move by under 1e-4."""
 STEPPED = ("value", "low", "high")
 """Another processor's rounding may tip one of these to the next legal value."""
 
@@ -113,8 +113,11 @@ def differences(found, expected):
 
 
 def _may_tip(question, name, cells):
-    stepped = question in ("fill", "draws") or name in STEPPED
-    return 1 if stepped and cells > 3 else 0
+    if question == "top" and name in ("head", "tail", "term"):
+        return cells // 2  # clan members tie exactly, and rounding orders them
+    if question == "draws":
+        return cells // 4  # one tipped draw moves the later ones of its row
+    return int(cells > 3 and (question == "fill" or name in STEPPED))
 
 
 def _scales(columns, name):

@@ -94,6 +94,19 @@ def curved_table():
     return rows.mask(rng.random(rows.shape) < 0.08)
 
 
+def labelled_table():
+    """More labels than get a class or an indicator of their own, and one far value."""
+    rng = np.random.default_rng(0)
+    town = np.arange(280) % 70
+    rows = pd.DataFrame({"town": [f"t{at}" for at in town], "height": town + rng.normal(size=280)})
+    rows.loc[[3, 277], "height"] = 400
+    for at in range(4):
+        rows[f"zone{at}"] = [
+            f"z{zone}" for zone in (town // (at + 1) + rng.integers(2, size=280)) % 9
+        ]
+    return rows.mask(rng.random(rows.shape) < 0.05)
+
+
 def small_table():
     return survey(30)[1][["height", "answer", "group"]]
 
@@ -117,11 +130,32 @@ def cold_ratings():
     return Relation(log, KEYS, "stars", features={"user": by_user})
 
 
-def described_facts(people=14):
+def popular_ratings():
+    """Popularity tells of an item; and features are just too many, or just few enough, to part."""
+    rng = np.random.default_rng(0)
+    log = ratings(60, 40, seen=1)[1]
+    log = log[rng.random(len(log)) < 4 / (3 + log.item.str[1:].astype(int))]
+
+    def about(key, numbers, flags):
+        means = log.groupby(key).stars.mean().fillna(3)
+        noisy = means.to_numpy()[:, None] + rng.normal(size=(len(means), numbers + flags))
+        columns = [*noisy.T[:numbers].round(2), *(noisy.T[numbers:] > 3)]
+        return pd.DataFrame({key: means.index, **{f"x{at}": x for at, x in enumerate(columns)}})
+
+    features = {"user": about("user", 11, 4), "item": about("item", 10, 5)}
+    return Relation(log, KEYS, "stars", features=features)
+
+
+def crowd_ratings():
+    """More users than a margin learner takes as landmarks."""
+    return Relation(ratings(640, 5, hidden=0.05)[1], KEYS, "stars")
+
+
+def described_facts(people=14, share=0.4):
     pairs = clans(people)
     clan = pairs[pairs["tail"] == "p0"]
     about = pd.DataFrame({"head": clan["head"], "clan": clan.term, "age": range(people)})
-    listed = pairs[np.random.default_rng(0).random(len(pairs)) < 0.4]
+    listed = pairs[np.random.default_rng(0).random(len(pairs)) < share]
     options = {"same": PAIRS["same"], "absent": "zero", "features": {"head": about}}
     return Relation(listed, ["head", "tail", "term"], None, **options)
 
@@ -170,6 +204,10 @@ ALL_KINDS = {
     "table-smoother": (curved_table, QUICK),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
     "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
+    "table-labels": (labelled_table, QUICK),
+    "table-labels-mmr": (labelled_table, {"learner": "mmr", **QUICK}),
+    "ratings-popular": (popular_ratings, {"learner": "least-squares", **QUICK}),
+    "ratings-crowd-mmr": (crowd_ratings, {"learner": "mmr", **QUICK}),
     "ratings-baseline": (noisy_ratings, QUICK),
     "ratings-cold": (cold_ratings, {"learner": "least-squares"}),
     "ratings-cold-low-rank": (cold_ratings, {"learner": "least-squares"}),
@@ -177,6 +215,7 @@ ALL_KINDS = {
     "labels-string-kernel": (terms, {"learner": "mmmvm", "value_kernel": Subsequence(2)}),
     "facts-described": (described_facts, QUICK),
     "facts-spectral": (described_facts, QUICK),
+    "facts-spectral-large": (lambda: described_facts(70, share=0.08), QUICK),
     "facts-two-sets": (purchases, QUICK),
 }
 

@@ -18,7 +18,7 @@ from tests.saved_models import answers, kinds
 LAST_RELEASED = 1
 """Raise it with each release that has a new format. A released version's folder never changes."""
 
-_LARGEST_PLAIN_FILE = 1_000_000
+_LARGEST_PLAIN_FILE = 400_000
 
 
 def folder(version):
