@@ -2,8 +2,7 @@
 
 from kernfill.estimators.imputer import KernelImputer
 from kernfill.estimators.mmr import MMR
-from kernfill.estimators.problem import StructuredProblem
-from kernfill.estimators.problems import Chain, Multiclass, MultiLabel
+from kernfill.estimators.problems import Chain, Multiclass, MultiLabel, StructuredProblem
 from kernfill.estimators.ridge import KDE, KernelRidge
 from kernfill.estimators.structured import StructuredSVM
 from kernfill.estimators.svm import SVC, SVR

@@ -12,14 +12,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kernfill.arrays import Floats
 from kernfill.errors import InputError
-from kernfill.kernels import RBF, Kernel
-from kernfill.kernels.algebra import Centered, Normalized, Scaled
-from kernfill.kernels.base import check_number
+from kernfill.kernels import RBF, Kernel, RKHSFunction
+from kernfill.kernels.base import Centered, Normalized, Scaled, check_number
 from kernfill.kernels.parse import parse_kernel
 from kernfill.kernels.samples import count
+from kernfill.numerics.solvers.box import solve_box
+from kernfill.numerics.solvers.solution import Solution
 
 KernelLike = Kernel | str | None
-
 REMEDY = "raise max_iter or tol, lower C, or scale the inputs"
 
 
@@ -27,6 +27,8 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     """An estimator whose immutable parameters have reachable fields, such as `kernel__sigma`."""
 
     kernel: KernelLike
+    function_: RKHSFunction
+    intercept_: Floats | float
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep=False)
@@ -78,14 +80,16 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
     def _training_inputs(self, X: Any, y: Any) -> Any:
         """The checked inputs. Sets `kernel_`, with its sigma fixed."""
         self._require_outputs(y)
+        check_choice("bias", getattr(self, "bias", False), (False, True))
         kernel = as_kernel(self.kernel)
         inputs = self._checked(X, kernel, reset=True)
         self.kernel_ = kernel.fitted(inputs)
         return inputs
 
-    def _inputs(self, X: Any) -> Any:
+    def _values(self, X: Any) -> Floats:
+        """f(x) + b."""
         check_is_fitted(self, "function_")
-        return self._checked(X, self.kernel_, reset=False)
+        return self.function_(self._checked(X, self.kernel_, reset=False)) + self.intercept_
 
     def _checked(self, X: Any, kernel: Kernel, *, reset: bool) -> Any:
         if kernel.takes_vectors:
@@ -104,9 +108,7 @@ class KernelEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _gram(self, inputs: Any) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            gram = np.asarray(self.kernel_(inputs), dtype=np.float64)
-        check_no_overflow(gram)
-        return gram
+            return check_no_overflow(np.asarray(self.kernel_(inputs), dtype=np.float64))
 
 
 class MarginEstimator(KernelEstimator):
@@ -126,6 +128,13 @@ class MarginEstimator(KernelEstimator):
             int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
 
+    def _solve_box(self, quadratic: Floats, margins: Floats | None = None) -> Solution:
+        """The dual without a bias."""
+        C, tolerance, passes, seed = self._solver_settings()
+        return solve_box(
+            quadratic, C, margins=margins, tolerance=tolerance, max_iterations=passes, seed=seed
+        ).warn_unless_converged(type(self).__name__, REMEDY)
+
 
 def as_kernel(kernel: KernelLike, name: str = "kernel") -> Kernel:
     if kernel is None:
@@ -144,11 +153,12 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise InputError(f"{name} is {value!r}: choose from {', '.join(map(repr, choices))}")
 
 
-def check_no_overflow(kernel_values: Floats) -> None:
+def check_no_overflow(kernel_values: Floats) -> Floats:
     if not np.isfinite(kernel_values).all():
         raise InputError(
             "the kernel overflows on these inputs: scale them, or use kernel.normalized()"
         )
+    return kernel_values
 
 
 def check_same_length(inputs: Any, outputs: Any) -> None:

@@ -1,19 +1,20 @@
 """Maximum margin regression."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, cast
 
 import numpy as np
 
 from kernfill.arrays import Floats
 from kernfill.errors import InputError
-from kernfill.estimators.base import REMEDY, KernelLike, MarginEstimator, check_choice
+from kernfill.estimators.base import REMEDY, KernelLike, MarginEstimator
 from kernfill.estimators.preimage import PreimageEstimator
 from kernfill.estimators.targets import Coding, LabelSets, Values, Vectors
 from kernfill.kernels import RBF, Kernel, Linear, RKHSFunction
-from kernfill.numerics.solvers.biased_box import solve_with_bias
-from kernfill.numerics.solvers.box import solve_box
+from kernfill.numerics.solvers.box import solve_with_bias
 
 
+@dataclass(eq=False, repr=False)
 class MMR(PreimageEstimator, MarginEstimator):
     """Maximum margin regression (thesis 5.56): any kind of output, at the cost of one binary SVM.
 
@@ -53,32 +54,18 @@ class MMR(PreimageEstimator, MarginEstimator):
     kernel_, output_kernel_, candidates_, classes_, gap_, n_iter_
     """
 
-    def __init__(
-        self,
-        kernel: KernelLike = None,
-        output_kernel: KernelLike = None,
-        *,
-        C: float = 1.0,
-        bias: bool = False,
-        outputs: str = "auto",
-        candidates: Any = "auto",
-        tol: float = 1e-3,
-        max_iter: int = 2000,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.output_kernel = output_kernel
-        self.C = C
-        self.bias = bias
-        self.outputs = outputs
-        self.candidates = candidates
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
+    kernel: KernelLike = None
+    output_kernel: KernelLike = None
+    _: KW_ONLY
+    C: float = 1.0
+    bias: bool = False
+    outputs: str = "auto"
+    candidates: Any = "auto"
+    tol: float = 1e-3
+    max_iter: int = 2000
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        penalty, tolerance, passes, seed = self._solver_settings()
-        check_choice("bias", self.bias, (False, True))
         inputs = self._training_inputs(X, y)
         features = self._training_outputs(inputs, y)
         if self.kernel is None and not self.bias and not isinstance(self._map.coding, Vectors):
@@ -86,16 +73,12 @@ class MMR(PreimageEstimator, MarginEstimator):
         gram = self._gram(inputs)
         if self.bias:
             features = features - self._map(self._map.seen).mean(axis=0)
-            solution, self.intercept_ = solve_with_bias(
-                gram, features, penalty, tolerance=tolerance, max_passes=passes, seed=seed
-            )
+            solution, self.intercept_ = solve_with_bias(gram, features, *self._solver_settings())
+            solution.warn_unless_converged("MMR", REMEDY)
         else:
             gram *= features @ features.T
-            solution = solve_box(
-                gram, penalty, tolerance=tolerance, max_iterations=passes, seed=seed
-            )
+            solution = self._solve_box(gram)
             self.intercept_ = np.zeros(features.shape[1])
-        solution.warn_unless_converged("MMR", REMEDY)
         self.dual_coef_ = solution.coefficients
         self.gap_, self.n_iter_ = solution.gap, solution.iterations
         coefficients = self.dual_coef_[:, None] * features
@@ -117,6 +100,3 @@ class MMR(PreimageEstimator, MarginEstimator):
 
     def _candidate_terms(self, candidates: Values) -> tuple[Floats, Floats]:
         return self._map(candidates), np.zeros(len(candidates))
-
-    def _nearest_of_all(self, points: Floats) -> Values:
-        return self._map.coding.nearest(points)

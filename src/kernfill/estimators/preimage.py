@@ -1,7 +1,6 @@
 """Estimators that map inputs into the feature space of an output kernel, and back (thesis 5.7)."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,28 +24,20 @@ from kernfill.estimators.targets import (
     distinct,
     read_targets,
 )
-from kernfill.kernels import Kernel, Linear, MercerMap, RKHSFunction
+from kernfill.kernels import Kernel, Linear, MercerMap
+from kernfill.numerics.parallel import batches
 
 _SCORES_PER_BLOCK = 4_000_000
 
 
-@dataclass(frozen=True, eq=False)
 class OutputMap:
     """ψ(y), in orthonormal coordinates on the span of the training outputs."""
 
-    coding: Coding
-    seen: Values
-    """The distinct training outputs."""
-    kernel: Kernel
-    mercer: MercerMap | None
-    """None for the linear kernel, whose coordinates are the embedding itself."""
-
-    @classmethod
-    def of(cls, coding: Coding, seen: Values, kernel: Kernel) -> "OutputMap":
-        if isinstance(kernel, Linear):
-            return cls(coding, seen, kernel, None)
-        mercer = MercerMap(kernel, coding.embed(seen) if kernel.takes_vectors else seen)
-        return cls(coding, seen, mercer.kernel, mercer)
+    def __init__(self, coding: Coding, seen: Values, kernel: Kernel) -> None:
+        """`seen` are the distinct training outputs. Under `Linear()`, ψ is the embedding itself."""
+        self.coding, self.seen, self.kernel = coding, seen, kernel
+        self.mercer = None if isinstance(kernel, Linear) else MercerMap(kernel, self._sample(seen))
+        self.kernel = kernel if self.mercer is None else self.mercer.kernel
 
     def _sample(self, values: Values) -> Any:
         return self.coding.embed(values) if self.kernel.takes_vectors else values
@@ -67,8 +58,6 @@ class PreimageEstimator(KernelEstimator, ABC):
     output_kernel: KernelLike
     outputs: str
     candidates: Any
-    function_: RKHSFunction
-    intercept_: Floats
 
     @abstractmethod
     def _default_output_kernel(self, coding: Coding, seen: Values) -> Kernel: ...
@@ -77,9 +66,9 @@ class PreimageEstimator(KernelEstimator, ABC):
     def _candidate_terms(self, candidates: Values) -> tuple[Floats, Floats]:
         """Rows and offsets such that the best candidate has the highest <point, row> + offset."""
 
-    @abstractmethod
     def _nearest_of_all(self, points: Floats) -> Values:
         """The best of all possible outputs, under the linear output kernel."""
+        return self._map.coding.nearest(points)
 
     def _training_outputs(self, inputs: Any, y: Any) -> Floats:
         """ψ of each output. Sets the output map and `classes_`."""
@@ -93,7 +82,7 @@ class PreimageEstimator(KernelEstimator, ABC):
             kernel = Linear()
         else:
             kernel = self._default_output_kernel(coding, seen)
-        self._map = OutputMap.of(coding, seen, kernel)
+        self._map = OutputMap(coding, seen, kernel)
         self.output_kernel_ = self._map.kernel
         if isinstance(coding, Vectors):
             self.__dict__.pop("classes_", None)
@@ -121,21 +110,18 @@ class PreimageEstimator(KernelEstimator, ABC):
 
     def predict(self, X: Any, candidates: Any = None) -> Values:
         """The best output for each input, among `candidates` if given, else `candidates_`."""
-        points = self._points(X)
+        points = self._values(X)
         listed = self.candidates_ if candidates is None else self._read_candidates(candidates)
         if listed is None:
             return self._nearest_of_all(points)
         rows, offsets = self._candidate_terms(listed)
-        step = max(1, _SCORES_PER_BLOCK // len(rows))
-        best = [
-            _first_best(points[start : start + step] @ rows.T + offsets)
-            for start in range(0, len(points), step)
-        ]
+        blocks = batches(len(points), _SCORES_PER_BLOCK // len(rows))
+        best = [_first_best(points[block] @ rows.T + offsets) for block in blocks]
         return listed[np.concatenate(best, dtype=np.intp)]
 
     def candidate_scores(self, X: Any, candidates: Any = None) -> Floats:
         """Inputs by candidates: `predict` takes the highest of each row."""
-        points = self._points(X)
+        points = self._values(X)
         listed = self.candidates_ if candidates is None else self._read_candidates(candidates)
         if listed is None:
             raise InputError("all possible outputs cannot be scored one by one: list candidates")
@@ -147,10 +133,6 @@ class PreimageEstimator(KernelEstimator, ABC):
         predicted, truth = self.predict(X), as_values(y)
         check_same_length(predicted, truth)
         return self._map.coding.score(truth, predicted)
-
-    def _points(self, X: Any) -> Floats:
-        inputs = self._inputs(X)
-        return self.function_(inputs) + self.intercept_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

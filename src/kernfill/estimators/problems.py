@@ -1,5 +1,6 @@
-"""Ready-made structured problems. Their searches are exact, under either rescaling."""
+"""What a structured SVM needs to know of its outputs, and three problems with exact searches."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,20 +13,72 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import objects
 from kernfill.errors import InputError
 from kernfill.estimators.base import check_choice
-from kernfill.estimators.problem import StructuredProblem
-from kernfill.estimators.targets import (
-    Labels,
-    LabelSets,
-    Values,
-    as_values,
-    distinct,
-    read_classes,
-    read_label_sets,
-)
+from kernfill.estimators.targets import Labels, LabelSets, Values, as_values, distinct, read_classes
 from kernfill.kernels.definite import as_square
 from kernfill.numerics.solvers.viterbi import viterbi, viterbi_by_errors
 
 _NO_FEATURES = np.zeros(0)
+
+
+class StructuredProblem(ABC):
+    """A set of outputs, with joint features Ψ(x, y), a loss, and a search for the best output.
+
+    An input has one or more *parts* x_p, which the estimator's kernel compares. The features are
+    Ψ(x, y) = (Σp φ(x_p) ⊗ u_p, v): each part has a row u_p, such as its label one-hot, and v holds
+    whatever needs no kernel, such as counts of neighbouring labels. The model reaches a problem
+    as `scores` in the shape of u and `weights` in the shape of v, and an output's score is
+
+        np.sum(scores * u) + weights @ v
+
+    Write the four abstract methods; the rest are optional. `item` is one input, as in X.
+    """
+
+    has_parts: ClassVar[bool] = False
+    """Whether `parts` splits an input. If not, X is a plain sample and each input is one part."""
+
+    @abstractmethod
+    def features(self, item: Any, output: Any) -> tuple[Floats, Floats]:
+        """u, with a row for each part, and v, which may be empty."""
+
+    @abstractmethod
+    def loss(self, truth: Any, output: Any) -> float:
+        """The cost of predicting `output`: never negative, and 0 for the truth."""
+
+    @abstractmethod
+    def best(self, item: Any, scores: Floats, weights: Floats) -> Any:
+        """The output with the highest score."""
+
+    @abstractmethod
+    def most_violated(self, item: Any, scores: Floats, weights: Floats, truth: Any) -> Any:
+        """The output with the highest score + loss, for margin rescaling."""
+
+    def most_violated_slack(self, item: Any, scores: Floats, weights: Floats, truth: Any) -> Any:
+        """The output with the highest loss × (1 + score − the truth's score).
+
+        Only slack rescaling needs it, and that is refused for a problem which lacks it.
+        """
+        raise NotImplementedError
+
+    def parts(self, item: Any) -> Any:
+        """With `has_parts`: the input's parts, as a sample for the kernel. It may be empty."""
+        return item
+
+    def fitted(self, outputs: Any) -> "StructuredProblem":
+        """This problem, with whatever it takes from the training outputs, such as the labels."""
+        return self
+
+    def encode(self, outputs: Any) -> Sequence[Any]:
+        """The user's outputs, in the form that the methods above take."""
+        return list(outputs)
+
+    def decode(self, outputs: Sequence[Any]) -> Any:
+        """The reverse of `encode`."""
+        return outputs
+
+    def score(self, truths: Any, outputs: Any) -> float:
+        """How good some predictions are, in the user's form: by default, minus the mean loss."""
+        pairs = zip(self.encode(truths), self.encode(outputs), strict=True)
+        return -float(np.mean([self.loss(truth, output) for truth, output in pairs]))
 
 
 def _worst_under_slack(totals: Floats, true_total: float, losses: Floats) -> int:
@@ -80,9 +133,7 @@ class Multiclass(StructuredProblem):
         return super().score(truths, outputs)
 
     def features(self, item: Any, output: int) -> tuple[Floats, Floats]:
-        one_hot = np.zeros((1, len(self.classes)))
-        one_hot[0, output] = 1
-        return one_hot, _NO_FEATURES
+        return np.eye(1, len(self.classes), output), _NO_FEATURES
 
     def loss(self, truth: int, output: int) -> float:
         return float(self._costs[truth, output])
@@ -119,7 +170,7 @@ class MultiLabel(StructuredProblem):
 
     def fitted(self, outputs: Any) -> "MultiLabel":
         values = as_values(outputs)
-        coding = read_label_sets(values)
+        coding = LabelSets.of(values)
         listed = None if self.candidates == "all" else distinct(coding.embed(values))[0]
         return replace(self, _coding=coding, _listed=listed)
 
@@ -135,10 +186,7 @@ class MultiLabel(StructuredProblem):
 
     def features(self, item: Any, output: Floats) -> tuple[Floats, Floats]:
         # Halved, so that a wrong label moves Ψ by φ(x), as in the binary SVM.
-        signs = output[None, :] / 2
-        if self._listed is None:
-            return signs, _NO_FEATURES
-        return signs, self._pairs(output)
+        return output[None, :] / 2, _NO_FEATURES if self._listed is None else self._pairs(output)
 
     def loss(self, truth: Floats, output: Floats) -> float:
         return float(np.count_nonzero(truth != output))
@@ -217,7 +265,10 @@ class Chain(StructuredProblem):
     def score(self, truths: Any, outputs: Any) -> float:
         """The share of positions that are right."""
         for truth, output in zip(truths, outputs, strict=True):
-            _check_length(len(output), len(truth))
+            if len(output) != len(truth):
+                raise InputError(
+                    f"an input has {len(output)} positions but {len(truth)} labels: give one each"
+                )
         return self._labels.score(objects(_labels_of(truths)), objects(_labels_of(outputs)))
 
     def features(self, item: Any, output: Ints) -> tuple[Floats, Floats]:
@@ -263,8 +314,3 @@ def _labels_of(sequences: Any) -> list[Any]:
         return [label for sequence in sequences for label in sequence]
     except TypeError:
         raise InputError("a chain's output is a sequence: give a label for each position") from None
-
-
-def _check_length(positions: int, labels: int) -> None:
-    if positions != labels:
-        raise InputError(f"an input has {positions} positions but {labels} labels: give one each")

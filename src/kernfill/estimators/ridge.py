@@ -1,9 +1,10 @@
 """Kernel ridge regression, and kernel dependency estimation on top of it."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from kernfill.arrays import Floats
 from kernfill.errors import InputError
@@ -16,7 +17,8 @@ from kernfill.kernels.samples import squared_norms
 from kernfill.numerics.solvers.ridge import RidgeFit, default_penalties, select_ridge, solve_ridge
 
 
-class KernelRidge(RegressorMixin, KernelEstimator):  # type: ignore[misc]
+@dataclass(eq=False, repr=False)
+class KernelRidge(MultiOutputMixin, RegressorMixin, KernelEstimator):  # type: ignore[misc]
     """Kernel ridge regression with many outputs, its penalty chosen by exact leave-one-out.
 
         minimise Σ ‖yi − f(xi) − b‖² + alpha ‖f‖²
@@ -38,15 +40,12 @@ class KernelRidge(RegressorMixin, KernelEstimator):  # type: ignore[misc]
         None when `alpha` is one number.
     """
 
-    def __init__(
-        self, kernel: KernelLike = None, *, alpha: Any = "auto", bias: bool = False
-    ) -> None:
-        self.kernel = kernel
-        self.alpha = alpha
-        self.bias = bias
+    kernel: KernelLike = None
+    _: KW_ONLY
+    alpha: Any = "auto"
+    bias: bool = False
 
     def fit(self, X: Any, y: Any) -> Self:
-        check_choice("bias", self.bias, (False, True))
         inputs = self._training_inputs(X, y)
         targets = read_numbers(y)
         check_same_length(inputs, targets)
@@ -61,15 +60,10 @@ class KernelRidge(RegressorMixin, KernelEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Floats:
-        inputs = self._inputs(X)
-        return self.function_(inputs) + self.intercept_
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
+        return self._values(X)
 
 
+@dataclass(eq=False, repr=False)
 class KDE(PreimageEstimator):
     """Kernel dependency estimation (Weston et al. 2002; thesis 5.7).
 
@@ -97,22 +91,13 @@ class KDE(PreimageEstimator):
     alpha_, kernel_, output_kernel_, candidates_, classes_
     """
 
-    def __init__(
-        self,
-        kernel: KernelLike = None,
-        output_kernel: KernelLike = None,
-        *,
-        alpha: Any = "auto",
-        n_components: int | None = None,
-        outputs: str = "auto",
-        candidates: Any = "auto",
-    ) -> None:
-        self.kernel = kernel
-        self.output_kernel = output_kernel
-        self.alpha = alpha
-        self.n_components = n_components
-        self.outputs = outputs
-        self.candidates = candidates
+    kernel: KernelLike = None
+    output_kernel: KernelLike = None
+    _: KW_ONLY
+    alpha: Any = "auto"
+    n_components: int | None = None
+    outputs: str = "auto"
+    candidates: Any = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
         inputs = self._training_inputs(X, y)

@@ -1,6 +1,7 @@
 """The structured support vector machine."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
 from typing import Any, Self
 
@@ -20,24 +21,18 @@ from kernfill.estimators.base import (
     check_no_overflow,
     check_same_length,
 )
-from kernfill.estimators.problem import StructuredProblem
-from kernfill.estimators.problems import Multiclass, MultiLabel
+from kernfill.estimators.problems import Multiclass, MultiLabel, StructuredProblem
 from kernfill.estimators.targets import as_values
 from kernfill.kernels import Kernel, Linear, RKHSFunction
 from kernfill.kernels.samples import count, is_sparse, joined
-from kernfill.numerics.solvers.block_frank_wolfe import (
-    KernelParts,
-    LinearParts,
-    Oracle,
-    Parts,
-    solve_structured,
-)
+from kernfill.numerics.solvers.block_frank_wolfe import LinearParts, Oracle, Parts, solve_structured
 
 
 def _classifies(estimator: "StructuredSVM") -> bool:
     return estimator.problem is None or isinstance(estimator.problem, Multiclass | MultiLabel)
 
 
+@dataclass(eq=False, repr=False)
 class StructuredSVM(MarginEstimator):
     """The structured SVM (Tsochantaridis et al. 2005), by block-coordinate Frank-Wolfe.
 
@@ -67,27 +62,17 @@ class StructuredSVM(MarginEstimator):
     problem_, kernel_, classes_, gap_, n_iter_
     """
 
-    def __init__(
-        self,
-        problem: StructuredProblem | None = None,
-        kernel: KernelLike = None,
-        *,
-        C: float = 1.0,
-        rescaling: str = "margin",
-        tol: float = 1e-2,
-        max_iter: int = 500,
-        random_state: Any = 0,
-    ) -> None:
-        self.problem = problem
-        self.kernel = kernel
-        self.C = C
-        self.rescaling = rescaling
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
+    problem: StructuredProblem | None = None
+    kernel: KernelLike = None
+    _: KW_ONLY
+    C: float = 1.0
+    rescaling: str = "margin"
+    tol: float = 1e-2
+    max_iter: int = 500
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        penalty, tolerance, passes, seed = self._solver_settings()
+        settings = self._solver_settings()
         check_choice("rescaling", self.rescaling, ("margin", "slack"))
         self._require_outputs(y)
         self.problem_ = problem = self._chosen_problem(y).fitted(y)
@@ -99,9 +84,8 @@ class StructuredSVM(MarginEstimator):
         width, shared_size = _feature_sizes(problem, items, truths, edges)
         parts = self._parts(sample, edges, width)
         oracle = _oracle(problem, items, truths, slack=self.rescaling == "slack")
-        solution = solve_structured(
-            parts, oracle, shared_size, penalty, tolerance=tolerance, max_passes=passes, seed=seed
-        ).warn_unless_converged("StructuredSVM", REMEDY)
+        solution = solve_structured(parts, oracle, shared_size, *settings)
+        solution.warn_unless_converged("StructuredSVM", REMEDY)
         self.weights_ = solution.coefficients
         self.gap_, self.n_iter_ = solution.gap, solution.iterations
         self.function_ = RKHSFunction(self.kernel_, sample, parts.coefficients).pruned()
@@ -124,8 +108,8 @@ class StructuredSVM(MarginEstimator):
     @available_if(_classifies)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Floats:
         """Each label's own score. With two classes, the second's less the first's."""
-        inputs = self._inputs(X)
-        scores = self.function_(inputs)
+        check_is_fitted(self, "function_")
+        scores = self.function_(self._checked(X, self.kernel_, reset=False))
         binary = isinstance(self.problem_, Multiclass) and scores.shape[1] == 2
         return scores[:, 1] - scores[:, 0] if binary else scores
 
@@ -173,21 +157,19 @@ class StructuredSVM(MarginEstimator):
 
     def _parts(self, sample: Any, edges: Ints, width: int) -> Parts:
         if edges[-1] == 0:
-            return KernelParts(np.zeros((0, 0)), edges, width)
+            return Parts(np.zeros((0, 0)), edges, width)
         if isinstance(self.kernel_, Linear):
             with np.errstate(over="ignore"):
                 check_no_overflow(self.kernel_.diagonal(sample))
             return LinearParts(sample, edges, width)
-        return KernelParts(self._gram(sample), edges, width)
+        return Parts(self._gram(sample), edges, width)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         if _classifies(self):
             sets = not isinstance(self.problem, Multiclass)
-            tags.estimator_type, tags.classifier_tags = (
-                "classifier",
-                ClassifierTags(multi_label=sets),
-            )
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags(multi_label=sets)
         return tags
 
 

@@ -1,7 +1,7 @@
 """Support vector machines: without a bias by the box solver, with one by LIBSVM."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,38 +16,18 @@ from kernfill.estimators.base import (
     KernelLike,
     MarginEstimator,
     as_input_error,
-    check_choice,
     check_same_length,
 )
 from kernfill.estimators.targets import Values, read_classes, read_numbers
 from kernfill.kernels import RKHSFunction
 from kernfill.kernels.base import check_number
-from kernfill.numerics.solvers.box import solve_box
 
-
-@dataclass(frozen=True, eq=False)
-class _Machine:
-    coefficients: Floats
-    intercept: float
-    passes: int
+Machine = tuple[Floats, float, int]
+"""A coefficient for each example, the intercept, and the passes that the solver took."""
 
 
 class _SVM(MarginEstimator):
-    bias: bool
-
-    def _by_box(self, quadratic: Floats, margins: Floats | None = None) -> _Machine:
-        penalty, tolerance, passes, seed = self._solver_settings()
-        solution = solve_box(
-            quadratic,
-            penalty,
-            margins=margins,
-            tolerance=tolerance,
-            max_iterations=passes,
-            seed=seed,
-        ).warn_unless_converged(type(self).__name__, REMEDY)
-        return _Machine(solution.coefficients, 0.0, solution.iterations)
-
-    def _by_libsvm(self, model: Any, gram: Floats, targets: Floats) -> _Machine:
+    def _by_libsvm(self, model: Any, gram: Floats, targets: Floats) -> Machine:
         penalty, tolerance, passes, _ = self._solver_settings()
         # LIBSVM counts steps on pairs of coefficients.
         steps = min(passes * len(gram), 2**31 - 1)
@@ -61,23 +41,18 @@ class _SVM(MarginEstimator):
         coefficients = np.zeros(len(gram))
         coefficients[model.support_] = model.dual_coef_[0]
         taken = int(np.ceil(np.max(model.n_iter_) / len(gram)))
-        return _Machine(coefficients, float(model.intercept_[0]), taken)
+        return coefficients, float(model.intercept_[0]), taken
 
-    def _keep(self, inputs: Any, machines: list[_Machine]) -> None:
-        coefficients = np.column_stack([machine.coefficients for machine in machines])
-        intercepts = np.array([machine.intercept for machine in machines])
+    def _keep(self, inputs: Any, machines: list[Machine]) -> None:
+        coefficients, intercepts, passes = (np.array(part) for part in zip(*machines, strict=True))
         single = len(machines) == 1
-        self.dual_coef_ = coefficients[:, 0] if single else coefficients
+        self.dual_coef_ = coefficients[0] if single else coefficients.T
         self.intercept_ = float(intercepts[0]) if single else intercepts
-        self.support_ = np.flatnonzero(coefficients.any(axis=1))
-        self.n_iter_ = max(machine.passes for machine in machines)
+        self.support_, self.n_iter_ = np.flatnonzero(coefficients.any(axis=0)), int(passes.max())
         self.function_ = RKHSFunction(self.kernel_, inputs, self.dual_coef_).pruned()
 
-    def _values(self, X: Any) -> Floats:
-        inputs = self._inputs(X)
-        return self.function_(inputs) + self.intercept_
 
-
+@dataclass(eq=False, repr=False)
 class SVC(ClassifierMixin, _SVM):  # type: ignore[misc]
     """The soft-margin support vector machine, one class against all.
 
@@ -103,25 +78,15 @@ class SVC(ClassifierMixin, _SVM):  # type: ignore[misc]
     intercept_, support_, classes_, kernel_, n_iter_
     """
 
-    def __init__(
-        self,
-        kernel: KernelLike = None,
-        *,
-        C: float = 1.0,
-        bias: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 2000,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.bias = bias
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
+    kernel: KernelLike = None
+    _: KW_ONLY
+    C: float = 1.0
+    bias: bool = True
+    tol: float = 1e-3
+    max_iter: int = 2000
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        check_choice("bias", self.bias, (False, True))
         inputs = self._training_inputs(X, y)
         self.classes_, codes = read_classes(y)
         check_same_length(inputs, codes)
@@ -133,11 +98,11 @@ class SVC(ClassifierMixin, _SVM):  # type: ignore[misc]
         self._keep(inputs, [self._binary(gram, each) for each in signs])
         return self
 
-    def _binary(self, gram: Floats, signs: Floats) -> _Machine:
+    def _binary(self, gram: Floats, signs: Floats) -> Machine:
         if self.bias:
             return self._by_libsvm(svm.SVC(), gram, signs)
-        machine = self._by_box(gram * np.outer(signs, signs))
-        return _Machine(machine.coefficients * signs, 0.0, machine.passes)
+        solution = self._solve_box(gram * np.outer(signs, signs))
+        return solution.coefficients * signs, 0.0, solution.iterations
 
     def decision_function(self, X: Any) -> Floats:
         """f(x) + b. With two classes it is positive for `classes_[1]`."""
@@ -148,6 +113,7 @@ class SVC(ClassifierMixin, _SVM):  # type: ignore[misc]
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
 
 
+@dataclass(eq=False, repr=False)
 class SVR(RegressorMixin, _SVM):  # type: ignore[misc]
     """Support vector regression.
 
@@ -171,27 +137,16 @@ class SVR(RegressorMixin, _SVM):  # type: ignore[misc]
     intercept_, support_, kernel_, n_iter_
     """
 
-    def __init__(
-        self,
-        kernel: KernelLike = None,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        bias: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 2000,
-        random_state: Any = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.epsilon = epsilon
-        self.bias = bias
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
+    kernel: KernelLike = None
+    _: KW_ONLY
+    C: float = 1.0
+    epsilon: float = 0.1
+    bias: bool = True
+    tol: float = 1e-3
+    max_iter: int = 2000
+    random_state: Any = 0
 
     def fit(self, X: Any, y: Any) -> Self:
-        check_choice("bias", self.bias, (False, True))
         epsilon = check_number("epsilon", self.epsilon, zero=True)
         inputs = self._training_inputs(X, y)
         with as_input_error():
@@ -203,9 +158,9 @@ class SVR(RegressorMixin, _SVM):  # type: ignore[misc]
         else:
             # β is split into its positive and negative parts, which makes ‖β‖₁ linear.
             margins = np.concatenate([targets, -targets]) - epsilon
-            split = self._by_box(np.kron([[1.0, -1.0], [-1.0, 1.0]], gram), margins)
+            split = self._solve_box(np.kron([[1.0, -1.0], [-1.0, 1.0]], gram), margins)
             above, below = np.split(split.coefficients, 2)
-            machine = _Machine(above - below, 0.0, split.passes)
+            machine = above - below, 0.0, split.iterations
         self._keep(inputs, [machine])
         return self
 

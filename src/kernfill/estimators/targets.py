@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from sklearn.utils.validation import column_or_1d
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import objects
-from kernfill.data.spaces import Categorical, Sets
 from kernfill.errors import InputError
 from kernfill.estimators.base import as_input_error
 from kernfill.kernels.samples import is_sparse
@@ -29,7 +28,6 @@ _MOST_FLOAT_LABELS = 20
 class Labels:
     """One of `classes`, at the corners of a regular simplex: for two classes, +1 and −1."""
 
-    kind: ClassVar[str] = "labels"
     classes: Values
 
     @cached_property
@@ -48,9 +46,8 @@ class Labels:
 
     def embed(self, values: Values) -> Floats:
         size = len(self.classes)
-        one_hot = Categorical(range(size)).embed(self.codes(values).astype(np.float64))
-        corners: Floats = (one_hot.astype(np.float64) - 1 / size) * np.sqrt(size / max(size - 1, 1))
-        return corners
+        one_hot = self.codes(values)[:, None] == np.arange(size)
+        return np.asarray((one_hot - 1 / size) * np.sqrt(size / max(size - 1, 1)))
 
     def nearest(self, points: Floats) -> Values:
         return np.asarray(self.classes[points.argmax(axis=1)])
@@ -66,37 +63,36 @@ class LabelSets:
     `marks` are what rows of an indicator matrix hold for no and yes; None for Python sets.
     """
 
-    kind: ClassVar[str] = "sets"
     classes: Values
     marks: Values | None
 
-    def members(self, values: Values) -> Floats:
-        """A row of zeros and ones for each set."""
+    @classmethod
+    def of(cls, values: Values) -> "LabelSets":
+        if values.ndim == 2 and (marks := _marks(values)) is not None:
+            return cls(np.arange(values.shape[1]), marks)
+        if _are_sets(values):
+            return cls(distinct(objects([member for value in values for member in value]))[0], None)
+        raise InputError(
+            "these outputs are not label sets: give a matrix of 0 and 1, or Python sets"
+        )
+
+    def embed(self, values: Values) -> Floats:
         if self.marks is not None:
             if values.shape[1:] != self.classes.shape or not np.isin(values, self.marks).all():
                 raise InputError(
                     f"a label set is a row of {len(self.classes)} marks, each of them "
                     f"{self.marks[0]} or {self.marks[1]}: write these as the training outputs are"
                 )
-            return np.asarray(values == self.marks[1], dtype=np.float64)
-        labels = Labels(self.classes)
-        members = np.zeros((len(values), len(self.classes)))
+            return np.where(values == self.marks[1], 1.0, -1.0)
+        labels, signs = Labels(self.classes), np.full((len(values), len(self.classes)), -1.0)
         for row, chosen in enumerate(values):
-            members[row, labels.codes(chosen)] = 1
-        return members
-
-    def written(self, members: Floats) -> Values:
-        if self.marks is not None:
-            return self.marks[members.astype(np.intp)]
-        return objects([frozenset(self.classes[row > 0].tolist()) for row in members])
-
-    def embed(self, values: Values) -> Floats:
-        return 2 * self.members(values) - 1
+            signs[row, labels.codes(chosen)] = 1
+        return signs
 
     def nearest(self, points: Floats) -> Values:
-        space = Sets.of(tuple(map(str, self.classes)))
-        no_and_yes = np.stack([-points, points], axis=2).reshape(len(points), space.size)
-        return self.written(space.decode(no_and_yes))
+        if self.marks is not None:
+            return self.marks[(points > 0).astype(np.intp)]
+        return objects([frozenset(self.classes[row > 0].tolist()) for row in points])
 
     def score(self, truth: Values, predicted: Values) -> float:
         return float(np.mean((truth == predicted).reshape(len(truth), -1).all(axis=1)))
@@ -106,7 +102,6 @@ class LabelSets:
 class Vectors:
     """Numbers, or rows of them, embedded as themselves."""
 
-    kind: ClassVar[str] = "vectors"
     shape: tuple[int, ...]
 
     def embed(self, values: Values) -> Floats:
@@ -138,10 +133,9 @@ def read_targets(y: Any, kind: str = "auto") -> tuple[Coding, Values]:
         values = read_numbers(values)
         return Vectors(values.shape[1:]), values
     if kind == "sets":
-        return read_label_sets(values), values
-    if values.ndim > 1:
-        with as_input_error():
-            values = column_or_1d(values, warn=True)
+        return LabelSets.of(values), values
+    with as_input_error():
+        values = column_or_1d(values, warn=True) if values.ndim > 1 else values
     return Labels(distinct(values)[0]), values
 
 
@@ -196,7 +190,7 @@ def distinct(values: Values) -> tuple[Values, Ints]:
 
 
 def _guess(values: Values) -> str:
-    if values.dtype == object and all(isinstance(value, frozenset) for value in values):
+    if _are_sets(values):
         return "sets"
     if values.dtype == object and _is_regular(values.tolist()):
         values = np.array(values.tolist())
@@ -210,13 +204,8 @@ def _guess(values: Values) -> str:
     return "labels" if few and np.all(values == np.rint(values)) else "vectors"
 
 
-def read_label_sets(values: Values) -> LabelSets:
-    if values.ndim == 2 and (marks := _marks(values)) is not None:
-        return LabelSets(np.arange(values.shape[1]), marks)
-    if values.dtype == object and all(isinstance(value, frozenset) for value in values):
-        members = objects([member for value in values for member in value])
-        return LabelSets(distinct(members)[0], None)
-    raise InputError("these outputs are not label sets: give a matrix of 0 and 1, or Python sets")
+def _are_sets(values: Values) -> bool:
+    return values.dtype == object and all(isinstance(value, frozenset) for value in values)
 
 
 def _marks(values: Values) -> Values | None:

@@ -6,8 +6,7 @@ from kernfill.kernels.definite import (
     is_positive_semidefinite,
     nearest_positive_semidefinite,
 )
-from kernfill.kernels.embeddings import maximum_mean_discrepancy, mean_embedding
-from kernfill.kernels.functions import RKHSFunction
+from kernfill.kernels.functions import RKHSFunction, maximum_mean_discrepancy, mean_embedding
 from kernfill.kernels.outputs import FromLoss, Joint
 from kernfill.kernels.sets import Intersection, Jaccard, SetMean
 from kernfill.kernels.strings import Subsequence, Substring

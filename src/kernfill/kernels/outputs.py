@@ -31,6 +31,7 @@ class FromLoss(Kernel):
 
     loss: Callable[[Any, Any], float] | ArrayLike
     outputs: Any = None
+    takes_vectors = False
 
     def __post_init__(self) -> None:
         if self.outputs is not None:
@@ -44,10 +45,6 @@ class FromLoss(Kernel):
         if not len(set(self.outputs)) == len(self.outputs) == len(matrix):
             raise InputError(f"the loss has {len(matrix)} rows: name that many distinct outputs")
         _check_distance(matrix)
-
-    @property
-    def takes_vectors(self) -> bool:
-        return False
 
     def fitted(self, sample: Any) -> Kernel:
         return self if self.outputs is not None else replace(self, outputs=sample)
@@ -113,10 +110,7 @@ class Joint(Kernel):
 
     inputs: Kernel
     outputs: Kernel
-
-    @property
-    def takes_vectors(self) -> bool:
-        return False
+    takes_vectors = False
 
     def fitted(self, sample: Any) -> Kernel:
         inputs, outputs = _unzipped(sample)

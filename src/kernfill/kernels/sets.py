@@ -17,9 +17,7 @@ from kernfill.storable import stored
 
 
 class _OfSets(Kernel):
-    @property
-    def takes_vectors(self) -> bool:
-        return False
+    takes_vectors = False
 
 
 @stored("kernel.intersection")

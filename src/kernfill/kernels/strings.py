@@ -7,7 +7,7 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.errors import InputError
-from kernfill.kernels.base import Kernel, check_number
+from kernfill.kernels.base import Kernel
 from kernfill.kernels.samples import inner_products, squared_norms
 from kernfill.storable import stored
 
@@ -15,20 +15,18 @@ _CODE_POINTS = 0x110000
 
 
 class _OfStrings(Kernel):
+    takes_vectors = False
     length: int
     shortest: int | None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "length", check_number("length", self.length, whole=True))
+        self._check("length", whole=True)
         if self.shortest is not None:
-            shortest = check_number("shortest", self.shortest, whole=True)
-            object.__setattr__(self, "shortest", shortest)
-            if shortest > self.length:
-                raise InputError(f"shortest is {shortest}: make it at most length, {self.length}")
-
-    @property
-    def takes_vectors(self) -> bool:
-        return False
+            self._check("shortest", whole=True)
+            if self.shortest > self.length:
+                raise InputError(
+                    f"shortest is {self.shortest}: make it at most length, {self.length}"
+                )
 
 
 @stored("kernel.substring")
@@ -94,25 +92,20 @@ class Subsequence(_OfStrings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "decay", check_number("decay", self.decay))
+        self._check("decay")
         if self.decay > 1:
             raise InputError(f"decay is {self.decay:g}: make it at most 1")
 
     def __call__(self, left: Any, right: Any = None) -> Floats:
-        from kernfill.kernels.subsequences import subsequence_matrix
+        from kernfill.kernels.subsequences import subsequence_matrix  # Numba is slow to import.
 
         strings = _letters(_as_strings(left))
         others = strings if right is None else _letters(_as_strings(right))
-        shortest = self.shortest or self.length
-        return subsequence_matrix(
-            *strings, *others, right is None, shortest, self.length, self.decay
-        )
+        lengths = self.shortest or self.length, self.length
+        return subsequence_matrix(strings, others, right is None, lengths, self.decay)
 
     def diagonal(self, sample: Any) -> Floats:
-        from kernfill.kernels.subsequences import subsequence_diagonal
-
-        strings = _letters(_as_strings(sample))
-        return subsequence_diagonal(*strings, self.shortest or self.length, self.length, self.decay)
+        return np.array([self([string]).item() for string in _as_strings(sample)])
 
 
 def _as_strings(sample: Any) -> list[str]:

@@ -7,13 +7,16 @@ i letters of s and the first j of t, each spanned up to those ends; P_0 = 1. The
     P_m[i, j] = λ P_m[i−1, j] + R_m[i, j]
     k_m(s, t) = Σ_ij [s_i = t_j] λ² P_{m−1}[i−1, j−1]
 
-Only one row i of each P is kept. Strings come as their letters end to end, and their edges.
+Only one row i of each P is kept.
 """
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
+
+Strings = tuple[Ints, Ints]
+"""Their letters end to end, and the edges between them."""
 
 
 @compiled
@@ -41,15 +44,10 @@ def _pair(first: Ints, second: Ints, shortest: int, length: int, decay: float) -
 
 @compiled
 def subsequence_matrix(
-    letters: Ints,
-    edges: Ints,
-    other_letters: Ints,
-    other_edges: Ints,
-    symmetric: bool,
-    shortest: int,
-    length: int,
-    decay: float,
+    left: Strings, right: Strings, symmetric: bool, lengths: tuple[int, int], decay: float
 ) -> Floats:
+    """Σ k_m (left, right), for m from the first of `lengths` to the second."""
+    (letters, edges), (other_letters, other_edges), (shortest, length) = left, right, lengths
     matrix = np.empty((len(edges) - 1, len(other_edges) - 1))
     for row in range(matrix.shape[0]):
         first = letters[edges[row] : edges[row + 1]]
@@ -59,14 +57,3 @@ def subsequence_matrix(
             if symmetric:
                 matrix[column, row] = matrix[row, column]
     return matrix
-
-
-@compiled
-def subsequence_diagonal(
-    letters: Ints, edges: Ints, shortest: int, length: int, decay: float
-) -> Floats:
-    diagonal = np.empty(len(edges) - 1)
-    for row in range(len(diagonal)):
-        string = letters[edges[row] : edges[row + 1]]
-        diagonal[row] = _pair(string, string, shortest, length, decay)
-    return diagonal

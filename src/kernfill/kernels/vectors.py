@@ -3,23 +3,16 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from kernfill.arrays import Floats
-from kernfill.kernels.algebra import reciprocal_roots
-from kernfill.kernels.base import Kernel, check_number
-from kernfill.kernels.samples import (
-    as_row_pair,
-    as_rows,
-    inner_products,
-    is_sparse,
-    squared_norms,
-)
+from kernfill.kernels.base import Kernel, reciprocal_roots
+from kernfill.kernels.samples import as_row_pair, as_rows, inner_products, is_sparse, squared_norms
 from kernfill.storable import stored
 
-_ROWS_FOR_SIGMA = 500
+_ROWS_FOR_SIGMA = 500  # More would steady the median distance a little, at a quadratic cost.
 
 
 class _OfProducts(Kernel):
@@ -53,8 +46,8 @@ class Polynomial(_OfProducts):
     offset: float = 1.0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "degree", check_number("degree", self.degree, whole=True))
-        object.__setattr__(self, "offset", check_number("offset", self.offset, zero=True))
+        self._check("degree", whole=True)
+        self._check("offset", zero=True)
 
     def _of_products(self, products: Floats, left_squares: Floats, right_squares: Floats) -> Floats:
         return _power(products + self.offset, self.degree)
@@ -80,18 +73,16 @@ class _Radial(Kernel):
     """A function of ‖x − y‖ / sigma."""
 
     sigma: float | None = None
+    _reach: ClassVar[float]
+    """The distance, in sigmas, at which the similarity is 1/e."""
 
     def __post_init__(self) -> None:
         if self.sigma is not None:
-            object.__setattr__(self, "sigma", check_number("sigma", self.sigma))
+            self._check("sigma")
 
     @abstractmethod
     def _of_distances(self, squared: Floats) -> Floats:
         """The kernel from squared distances in units of sigma, which it overwrites."""
-
-    @abstractmethod
-    def _sigma_for(self, distance: float) -> float:
-        """The sigma at which two rows that far apart have a similarity of 1/e."""
 
     def __call__(self, left: Any, right: Any = None) -> Floats:
         return self._of_distances(_squared_distances(*as_row_pair(left, right), self.sigma or 1.0))
@@ -103,7 +94,7 @@ class _Radial(Kernel):
     def fitted(self, sample: Any) -> Kernel:
         if self.sigma is not None:
             return self
-        return replace(self, sigma=self._sigma_for(_median_distance(as_rows(sample))))
+        return replace(self, sigma=_median_distance(as_rows(sample)) / self._reach)
 
     def _of_products(self, products: Floats, left_squares: Floats, right_squares: Floats) -> Floats:
         squared = _distances_of_products(products, left_squares, right_squares)
@@ -122,12 +113,11 @@ class RBF(_Radial):
     1/e. Until then it counts as 1.
     """
 
+    _reach = math.sqrt(2)
+
     def _of_distances(self, squared: Floats) -> Floats:
         squared *= -0.5
         return np.exp(squared, out=squared)
-
-    def _sigma_for(self, distance: float) -> float:
-        return distance / math.sqrt(2)
 
 
 @stored("kernel.laplace")
@@ -135,12 +125,11 @@ class RBF(_Radial):
 class Laplace(_Radial):
     """exp(−‖x − y‖ / sigma), with the Euclidean norm. `sigma` is chosen as for `RBF`."""
 
+    _reach = 1.0
+
     def _of_distances(self, squared: Floats) -> Floats:
         np.sqrt(squared, out=squared)
         return np.exp(np.negative(squared, out=squared), out=squared)
-
-    def _sigma_for(self, distance: float) -> float:
-        return distance
 
 
 def _power(base: Floats, degree: int) -> Floats:

@@ -8,10 +8,10 @@
 the order of the blocks, so the result is the same wherever they lie, to the last bit.
 """
 
+from typing import cast
 import operator
 import pickle
 import time
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -24,17 +24,19 @@ import numpy as np
 
 from kernfill.arrays import Ints
 from kernfill.errors import InputError
-from kernfill.numerics.parallel import Resources
+from kernfill.numerics.parallel import Resources, batches
 
 Block = TypeVar("Block")
 State = TypeVar("State")
 Shared = TypeVar("Shared")
 Summary = TypeVar("Summary")
 
+# Patience: long enough for a busy machine, short enough that a wrong address is soon reported.
 _CONNECT_SECONDS = 10.0
 _WORKER_SECONDS = 60.0
 _POLL_SECONDS = 1.0
 _ATTEMPTS = 6
+# A checkpoint moves every state; a longer journal costs memory, and time after a loss.
 _JOURNAL_BYTES = 256 * 2**20
 _JOURNAL_STEPS = 200
 
@@ -67,8 +69,11 @@ def row_ranges(cells_per_row: Ints, count: int) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(edges)]
 
 
-class Held(ABC, Generic[Block, State]):
-    """Blocks, which never change, each with a state, which steps replace."""
+class Held(Generic[Block, State]):
+    """Blocks, which never change, each with a state, which steps replace; in this process."""
+
+    def __init__(self, blocks: Sequence[Block], states: list[State], resources: Resources) -> None:
+        self._blocks, self._states, self._resources = blocks, states, resources
 
     def step(
         self,
@@ -77,8 +82,7 @@ class Held(ABC, Generic[Block, State]):
         combine: Callable[[Summary, Summary], Summary] = operator.add,
     ) -> Summary:
         """Advance every state, and combine the summaries: arrays add up, and lists join."""
-        summaries: Iterator[Summary] = self._summaries(work, shared, advance=True)
-        return reduce(combine, summaries)
+        return cast(Summary, reduce(combine, self._summaries(work, shared, advance=True)))
 
     def ask(
         self,
@@ -87,16 +91,23 @@ class Held(ABC, Generic[Block, State]):
         combine: Callable[[Summary, Summary], Summary] = operator.add,
     ) -> Summary:
         """`step` for work that leaves the states as they are."""
-        summaries: Iterator[Summary] = self._summaries(work, shared, advance=False)
-        return reduce(combine, summaries)
+        return cast(Summary, reduce(combine, self._summaries(work, shared, advance=False)))
 
     def states(self) -> list[State]:
         """Bring every state to this process."""
         return list(self._summaries(_state, None, advance=False))
 
-    @abstractmethod
     def _summaries(self, work: Callable[..., Any], shared: Any, *, advance: bool) -> Iterator[Any]:
         """In the order of the blocks, and few at a time, since all together may be large."""
+
+        def run(at: int) -> Any:
+            result = work(self._blocks[at], self._states[at], shared)
+            if advance:
+                self._states[at], result = result
+            return result
+
+        for wave in batches(len(self._blocks), 2 * self._resources.jobs):
+            yield from self._resources.map(run, range(len(self._blocks))[wave])
 
 
 @contextmanager
@@ -106,28 +117,13 @@ def hold(
     """Share out the blocks, on the cluster if there is one. States start as None unless given."""
     first: list[Any] = [None] * len(blocks) if states is None else list(states)
     if resources.client is None:
-        yield _InProcess(blocks, first, resources)
+        yield Held(blocks, first, resources)
         return
     held = _OnWorkers(blocks, first, resources.client)
     try:
         yield held
     finally:
         held.release()
-
-
-class _InProcess(Held[Block, State]):
-    def __init__(self, blocks: Sequence[Block], states: list[State], resources: Resources) -> None:
-        self._blocks, self._states, self._resources = blocks, states, resources
-
-    def _summaries(self, work: Callable[..., Any], shared: Any, *, advance: bool) -> Iterator[Any]:
-        def run(at: int) -> Any:
-            result = work(self._blocks[at], self._states[at], shared)
-            if advance:
-                self._states[at], result = result
-            return result
-
-        for wave in _waves(len(self._blocks), 2 * self._resources.jobs):
-            yield from self._resources.map(run, wave)
 
 
 class _OnWorkers(Held[Block, State]):
@@ -287,7 +283,3 @@ def _ask(call: bytes, block: Any, last_step: tuple[Any, Any]) -> bytes:
 
 def _state(block: Any, state: State, shared: None) -> State:
     return state
-
-
-def _waves(count: int, size: int) -> Iterator[range]:
-    return (range(start, min(start + size, count)) for start in range(0, count, size))

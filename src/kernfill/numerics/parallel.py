@@ -77,6 +77,11 @@ class _Shared:
         return self.work(item)
 
 
+def batches(count: int, size: int) -> list[slice]:
+    """Consecutive slices of `size` items, at least one item, which bound the memory in use."""
+    return [slice(start, start + max(size, 1)) for start in range(0, count, max(size, 1))]
+
+
 @cache
 def _controller() -> ThreadpoolController:
     # SciPy brings its own OpenBLAS, which must be loaded before it can be limited.

@@ -23,4 +23,4 @@ def standardised(
 ) -> Floats:
     """(values − centre) / scale, within ±`farthest`: a new value may lie any distance away."""
     with np.errstate(over="ignore"):
-        return np.clip(values / scale - np.divide(centre, scale), -farthest, farthest)
+        return np.asarray(np.clip(values / scale - np.divide(centre, scale), -farthest, farthest))

@@ -1,5 +1,9 @@
 """From a learner's raw estimate to intervals, probabilities and draws that can be trusted."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from kernfill.arrays import Floats
 from kernfill.data.spaces import Number, Scalar, Space, Vector
 from kernfill.learners.base import Estimate
@@ -7,7 +11,7 @@ from kernfill.uncertainty.labels import LabelCalibration, calibrate_labels
 from kernfill.uncertainty.numbers import NumberCalibration, calibrate_numbers
 from kernfill.uncertainty.summary import Summary
 
-__all__ = ["Calibration", "Summary", "calibrate", "part_estimates"]
+__all__ = ["Calibration", "Summary", "calibrate", "cell_variance", "part_estimates"]
 
 Calibration = NumberCalibration | LabelCalibration
 """Both have `summary`, `quantile`, `draw` and `uncertainty`; labels also have `probabilities`.
@@ -37,3 +41,11 @@ def part_estimates(space: Space, estimate: Estimate) -> list[Estimate]:
         Estimate(estimate.scores[:, at], estimate.source, estimate.spread, codes[:, part])
         for part, at in enumerate(space.slices)
     ]
+
+
+def cell_variance(space: Space, calibrations: Sequence[Calibration], estimate: Estimate) -> Floats:
+    """Each cell's expected squared error over the values' variance. Facts have no calibrations."""
+    if not calibrations:
+        return 4 * estimate.scores[:, 0] * estimate.scores[:, 1]
+    parts = zip(calibrations, part_estimates(space, estimate), strict=True)
+    return np.asarray(np.mean([own.uncertainty(part) ** 2 for own, part in parts], axis=0))

@@ -4,22 +4,24 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+from scipy.special import ndtr
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Space, Vector
 from kernfill.data.table import Table
 from kernfill.learners.base import Estimate, HeldOut, RelationPredictor, TablePredictor
-from kernfill.numerics.parallel import Resources
-from kernfill.uncertainty.calibration import Calibration, part_estimates
-from kernfill.uncertainty.entity_doubt import EntityDoubt, entity_doubts
+from kernfill.numerics.parallel import Resources, batches
+from kernfill.numerics.standardising import magnitude
+from kernfill.uncertainty.calibration import Calibration, cell_variance, part_estimates
+from kernfill.uncertainty.entity_errors import EntityPosterior, entity_posteriors
 from kernfill.uncertainty.summary import at_most
-from kernfill.uncertainty.terms import Variables
+from kernfill.uncertainty.terms import Variables, unit_columns
 from kernfill.uncertainty.tilt import Tilt, fit_tilt, option_count
 
-_MOST_ROUNDS = 16
-_FEWEST_TO_TILT = 8
-_MOST_TO_TILT = 5_000
+_MOST_ROUNDS = 16  # Each round calls the learner; fewer would loosen the ties among a row's gaps.
+_FEWEST_TO_TILT = 8  # Held-out cells. Fewer tell a tilt less than its prior does.
+_MOST_TO_TILT = 5_000  # More would cost time, and narrow θ less than the draws can show.
 _OPTIONS_TO_TILT = 400_000
 _ROWS_PER_TASK = 2_000
 
@@ -57,9 +59,8 @@ def draw_table(
         _complete, predictor, calibrations, tilts, codes[rows], wanted[rows], resources.alone()
     )
     # Small copies share a task, since each call of the learner has a fixed cost.
-    together = max(1, _ROWS_PER_TASK // max(len(rows), 1))
     seeds = np.random.SeedSequence(seed).spawn(count)
-    tasks = [seeds[start : start + together] for start in range(0, count, together)]
+    tasks = [seeds[batch] for batch in batches(count, _ROWS_PER_TASK // max(len(rows), 1))]
     copies = []
     for completed in resources.spread(work, tasks, "drawing copies"):
         for drawn in completed:
@@ -125,25 +126,15 @@ def draw_relation(
     one cell, and the cells of one entity, the more tightly the less of it has been observed.
     """
     estimate = predictor.estimate(cells, resources)
-    doubts = entity_doubts(
-        observed, predictor, cells.index, _signal(observed, calibrations, estimate)
-    )
+    signal = 1.0  # The variance that the learner explains, over what it leaves.
+    if calibrations and len(estimate):
+        some = estimate[at_most(np.arange(len(estimate)), 5_000)]
+        left = float(cell_variance(observed.space, calibrations, some).mean())
+        signal = float(np.clip(1 / max(left, 1e-3) - 1, 0.5, 5))
+    axes = entity_posteriors(observed, predictor, cells.index, signal)
     mixing = _mixing(observed, predictor, resources)
-    work = partial(_draw_cells, observed.space, calibrations, estimate, doubts, mixing)
+    work = partial(_draw_cells, observed.space, calibrations, estimate, axes, mixing)
     return resources.spread(work, np.random.SeedSequence(seed).spawn(count), "drawing copies")
-
-
-def _signal(
-    observed: Observations, calibrations: Sequence[Calibration], estimate: Estimate
-) -> float:
-    """The variance that the learner explains, over what it leaves."""
-    if not calibrations or len(estimate) == 0:
-        return 1.0
-    some = part_estimates(observed.space, estimate[at_most(np.arange(len(estimate)), 5_000)])
-    left = np.mean(
-        [own.uncertainty(part) ** 2 for own, part in zip(calibrations, some, strict=True)]
-    )
-    return float(np.clip(1 / max(float(left), 1e-3) - 1, 0.5, 5))
 
 
 def _mixing(observed: Observations, predictor: RelationPredictor, resources: Resources) -> Floats:
@@ -156,10 +147,8 @@ def _mixing(observed: Observations, predictor: RelationPredictor, resources: Res
     errors = (space.embed(observed.codes[some]) - scores)[:, [at.stop - 1 for at in space.slices]]
     # Three or more labels have no order to be correlated along.
     errors = errors * np.array([part.size <= 2 for part in space.parts], dtype=np.float64)
-    errors /= np.maximum(np.abs(errors).max(axis=0), 1e-300)
-    errors -= errors.mean(axis=0)
-    errors /= np.maximum(np.linalg.norm(errors, axis=0), 1e-9)
-    correlation = errors.T @ errors * len(some) / (len(some) + len(space.parts))
+    unit = unit_columns(errors / magnitude(errors))
+    correlation = unit.T @ unit * len(some) / (len(some) + len(space.parts))
     np.fill_diagonal(correlation, 1)
     return np.linalg.cholesky(correlation)
 
@@ -168,17 +157,14 @@ def _draw_cells(
     space: Space,
     calibrations: Sequence[Calibration],
     estimate: Estimate,
-    doubts: Sequence[EntityDoubt],
+    axes: Sequence[EntityPosterior],
     mixing: Floats,
     seed: np.random.SeedSequence,
 ) -> Floats:
-    from scipy.special import ndtr
-
     rng = np.random.default_rng(seed)
-    deviation = np.sqrt(1 + sum(doubt.variance for doubt in doubts))
+    deviation = np.sqrt(1 + sum(axis.variance for axis in axes))
     errors = [
-        rng.standard_normal(len(estimate)) + sum(doubt.draw(rng) for doubt in doubts)
-        for _ in mixing
+        rng.standard_normal(len(estimate)) + sum(axis.draw(rng) for axis in axes) for _ in mixing
     ]
     chances: Floats = ndtr(mixing @ np.array(errors) / deviation)
     if not calibrations:

@@ -1,18 +1,46 @@
-"""Calibrated probabilities and draws for labels."""
+"""Calibrated probabilities and draws for labels, by a multinomial logit on held-out cells.
+
+The log odds of a label are a sum, with weights that all labels share and none negative, of its
+score (temperature scaling, for margins), the logarithms of its score and of its lead over the
+lowest (for near-probabilities), its score over the cell's range of scores, whether it was chosen,
+and the logarithm of its frequency.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import softmax
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.spaces import Categorical
 from kernfill.learners.base import Estimate, Source
+from kernfill.numerics.solvers.logistic import conditional_logit
 from kernfill.storable import stored
-from kernfill.uncertainty.label_odds import LabelOdds, fit_label_odds
-from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most
+from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most, by_source
 
 _SCORES_PER_BLOCK = 400_000
+_AS_THEY_ARE = np.array([0.0, 1.0, 0.0, 0.0, 0.0, 0.0])
+_AS_MARGINS = np.array([1.0, 0.0, 0.0, 0.0, 0.0, 0.0])
+_AS_FREQUENT = np.array([0.0, 0.0, 0.0, 0.0, 0.0, 1.0])
+
+
+@stored("uncertainty.label-odds")
+@dataclass(frozen=True, eq=False)
+class LabelOdds:
+    weights: Floats
+    unit: float
+    """The usual range of a cell's scores."""
+    floor: float
+    """Added to scores before their logarithm."""
+
+    def probabilities(self, scores: Floats, chosen: Ints, frequencies: Floats) -> Floats:
+        terms = _terms(scores / self.unit, chosen, frequencies, self.floor)
+        # Not a matrix product, whose rounding would depend on the number of cells.
+        return np.asarray(softmax((self.weights[:, None, None] * terms).sum(axis=0), axis=1))
+
+    def towards_frequencies(self, share: float) -> "LabelOdds":
+        return LabelOdds((1 - share) * self.weights + share * _AS_FREQUENT, self.unit, self.floor)
 
 
 @stored("uncertainty.labels")
@@ -28,7 +56,7 @@ class LabelCalibration:
         return float(np.sqrt(np.maximum(1 - np.sum(self.frequencies**2), 1e-12)))
 
     def probabilities(self, estimate: Estimate) -> Floats:
-        """Cells by labels."""
+        """(cells, labels)."""
         result = np.empty((len(estimate), len(self.frequencies)))
         for cells, _, chances in self._blocks(estimate):
             result[cells] = chances
@@ -66,21 +94,15 @@ class LabelCalibration:
 
     def _blocks(self, estimate: Estimate) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Some cells at a time: their positions, decoded labels and probabilities."""
-        step = max(1, _SCORES_PER_BLOCK // len(self.frequencies))
-        for source, odds in enumerate(self.by_source):
-            positions = np.flatnonzero(estimate.source == source)
-            for start in range(0, len(positions), step):
-                cells = positions[start : start + step]
-                scores, chosen = _scores_and_choice(self.space, estimate[cells])
-                yield cells, chosen, odds.probabilities(scores, chosen, self.frequencies)
+        for source, cells in by_source(estimate, _SCORES_PER_BLOCK // len(self.frequencies)):
+            scores, chosen = _scores_and_choice(self.space, estimate[cells])
+            odds = self.by_source[source]
+            yield cells, chosen, odds.probabilities(scores, chosen, self.frequencies)
 
 
 def pick(chances: Floats, chance: Floats) -> Floats:
-    """For each row of probabilities, where its cumulative sum passes `chance`."""
-    passed: Floats = np.sum(
-        np.cumsum(chances[:, :-1], axis=1) <= chance[:, None], axis=1, dtype=float
-    )
-    return passed
+    """Inverse transform: where each row of `chances` (cells, options) adds up past `chance`."""
+    return np.asarray(np.sum(np.cumsum(chances[:, :-1], axis=1) <= chance[:, None], axis=1), float)
 
 
 def calibrate_labels(
@@ -93,7 +115,7 @@ def calibrate_labels(
     def fit(positions: Ints) -> LabelOdds:
         cells = at_most(positions, min(20_000, max(200, _SCORES_PER_BLOCK // labels)))
         scores, chosen = _scores_and_choice(space, estimate[cells])
-        return fit_label_odds(scores, chosen, truth[cells].astype(np.intp), frequencies)
+        return _fit_odds(scores, chosen, truth[cells].astype(np.intp), frequencies)
 
     groups = [np.flatnonzero(estimate.source == source) for source in Source]
     own = [fit(group) if len(group) >= ENOUGH_FOR_A_SOURCE else None for group in groups]
@@ -107,3 +129,38 @@ def _scores_and_choice(space: Categorical, estimate: Estimate) -> tuple[Floats, 
     scores = space.label_scores(estimate.scores.astype(np.float64))
     chosen = scores.argmax(axis=1) if estimate.codes is None else estimate.codes.astype(np.intp)
     return scores, chosen
+
+
+def _fit_odds(scores: Floats, chosen: Ints, truth: Ints, frequencies: Floats) -> LabelOdds:
+    """Learn from any number of held-out cells. With none, scores are taken as probabilities."""
+    count, labels = scores.shape
+    if count == 0 or labels < 2:
+        return LabelOdds(_AS_THEY_ARE, 1.0, 0.1 / max(labels, 1))
+    near_probabilities = np.median(np.abs(scores.sum(axis=1) - 1)) < 0.1
+    unit = 1.0 if near_probabilities else float(np.ptp(scores, axis=1).mean()) or 1.0
+    # Platt's targets: a run of right answers does not prove that no answer is ever wrong.
+    targets = np.tile(frequencies / (count + 1), (count, 1))
+    targets[np.arange(count), truth] += count / (count + 1)
+    prior = _AS_THEY_ARE if near_probabilities else _AS_MARGINS
+    fits = {}
+    for floor in (0.1 / labels, 0.002 / labels):
+        statistics = _terms(scores / unit, chosen, frequencies, floor).transpose(1, 0, 2)
+        ones, free = np.ones((count, 1)), np.ones((len(prior), 1), bool)
+        fits[floor] = conditional_logit(0.0, statistics, ones, free, targets, prior, 2.0, 0.0)[0]
+    floor = min(fits, key=lambda floor: fits[floor].loss)
+    return LabelOdds(fits[floor].weights, unit, floor)
+
+
+def _terms(scores: Floats, chosen: Ints, frequencies: Floats, floor: float) -> Floats:
+    """(weights, cells, labels), from `scores` (cells, labels)."""
+    below_best = scores - scores.max(axis=1, keepdims=True)
+    return np.stack(
+        [
+            3 * below_best,
+            np.log(np.maximum(scores, 0) + floor),
+            np.log(scores - scores.min(axis=1, keepdims=True) + floor),
+            below_best / (0.05 - below_best.min(axis=1, keepdims=True)),
+            chosen[:, None] == np.arange(scores.shape[1]),
+            np.broadcast_to(np.log(frequencies), scores.shape),
+        ]
+    )

@@ -20,8 +20,7 @@ from kernfill.storable import stored
 FEW_CELLS = 20
 """With fewer held-out cells than this, errors are taken to follow Student's t."""
 
-_REACH = 7.5
-_LOGITS = np.linspace(-_REACH, _REACH, 51)
+_LOGITS = np.linspace(-7.5, 7.5, 51)
 """Quantiles are kept at these log odds, in which the tails are nearly straight."""
 
 
@@ -43,7 +42,7 @@ class NumberErrors:
     """The least, the median and the greatest among held-out cells; empty if spread is not used."""
     log_scale: Trend
     quantiles: Floats
-    """Knots by `_LOGITS`."""
+    """(knots, logits)."""
     atom: float | None = None
     atom_odds: Trend | None = None
 
@@ -98,7 +97,7 @@ class Distributions:
         place = np.interp(logit(np.clip(chance, 0, 1)), _LOGITS, np.arange(len(_LOGITS)))
         level = np.minimum(place.astype(np.intp), len(_LOGITS) - 2)
         start, end = self._error(level), self._error(level + 1)
-        return self.mean + self.scale * (start + (place - level) * (end - start))
+        return np.asarray(self.mean + self.scale * (start + (place - level) * (end - start)))
 
     def _smooth_cdf(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -111,7 +110,7 @@ class Distributions:
             low, high = np.where(passed, middle, low), np.where(passed, high, middle)
         start, end = self._error(low), self._error(low + 1)
         part = np.clip((error - start) / np.maximum(end - start, 1e-30), 0, 1)
-        return expit(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0]))
+        return np.asarray(expit(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0])))
 
 
 def fit_number_errors(

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import expit
 
 from kernfill.arrays import Floats, Ints
-from kernfill.data.spaces import Number, Ordinal
+from kernfill.data.spaces import Date, Number, Ordinal
 from kernfill.learners.base import Estimate, Source
+from kernfill.numerics.standardising import magnitude, mean_and_deviation
 from kernfill.storable import stored
 from kernfill.uncertainty.number_errors import (
     FEW_CELLS,
@@ -17,19 +18,41 @@ from kernfill.uncertainty.number_errors import (
     fit_number_errors,
     student_errors,
 )
-from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most
-from kernfill.uncertainty.values import Values, describe_values, legal_within
+from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most, by_source
 
 _CELLS_PER_BLOCK = 100_000
-_MOST_HELD_OUT = 20_000
+_MOST_HELD_OUT = 20_000  # More cells would sharpen no quantile that is used.
+_MOST_STEPS = 64  # With more distinct values, snapping to them changes too little to store them.
 _TAILS = expit(np.linspace(0, -7.5, 26))
 """The chances left outside each end at which the coverage of intervals is checked."""
-_DEEPEST_CUT = 4
+_DEEPEST_CUT = 4  # Times the plain tail: deeper cuts drop the cells that most need an interval.
 _PRICE_OF_EXCESS = 10.0
 """A point less of excess coverage is worth this many per cent of interval score."""
 _USUAL_LEVEL = 0.9
 _WORTH_FRACTIONS = 0.9
 """Ends between the legal values must bring the cost down to this share."""
+
+
+@stored("uncertainty.values")
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """What the observed numbers say about the missing ones beyond their space: piles, steps."""
+
+    centre: float
+    deviation: float
+    """The standard deviation; where there is none, the size of the values. Always positive."""
+    atom: float | None
+    """A value far more common than its neighbours, such as the zero of a zero-inflated column."""
+    ends: Floats
+    """A floor and a ceiling at which values pile up; infinite where they do not."""
+    steps: Floats
+    """All the distinct values, if they repeat so much that a new one is unlikely; else empty."""
+
+    def nearest(self, numbers: Floats) -> Floats:
+        """The nearest numbers that such a column would hold."""
+        if len(self.steps):
+            return self.steps[np.searchsorted(self.steps[1:] / 2 + self.steps[:-1] / 2, numbers)]
+        return np.clip(numbers, self.ends[0], self.ends[1])
 
 
 @stored("uncertainty.checked-errors")
@@ -53,7 +76,7 @@ class CheckedErrors:
 
         An end that falls on a common value covers all the cells that have it, so equal tails of
         (1 − level) / 2 would cover too much. They are cut only while that costs little in interval
-        score: the few doubtful cells of a column of zeros keep their intervals.
+        score: the few uncertain cells of a column of zeros keep their intervals.
         """
         plain = (1 - level) / 2
         exact = np.interp(level, self.coverage + 1e-9 * np.arange(len(_TAILS)), _TAILS)
@@ -79,7 +102,7 @@ class CheckedErrors:
 @dataclass(frozen=True, eq=False)
 class NumberCalibration:
     space: Number
-    values: Values
+    values: Marginal
     by_source: tuple[CheckedErrors, ...]
 
     def summary(self, estimate: Estimate, level: float = 0.9) -> Summary:
@@ -93,17 +116,10 @@ class NumberCalibration:
         return Summary(_mean(self.space, estimate), low, high, probability)
 
     def quantile(self, estimate: Estimate, chance: Floats) -> Floats:
-        """Each cell's legal quantile at its own `chance`."""
-        numbers = np.empty(len(estimate))
+        """Each cell's legal quantile at its own `chance`, (cells,) or (any number, cells)."""
+        numbers = np.empty(chance.shape)
         for cells, _, given in self._blocks(estimate):
-            numbers[cells] = given.quantile(chance[cells])
-        return self.space.legal(self.values.nearest(numbers))
-
-    def quantiles(self, estimate: Estimate, chances: Floats) -> Floats:
-        """Cells by `chances`."""
-        numbers = np.empty((len(estimate), len(chances)))
-        for cells, _, given in self._blocks(estimate):
-            numbers[cells] = given.quantile(chances[:, None]).T
+            numbers[..., cells] = given.quantile(chance[..., cells])
         return self.space.legal(self.values.nearest(numbers))
 
     def draw(
@@ -126,7 +142,7 @@ class NumberCalibration:
         # A value past a detection limit is unlike those seen, and is not moved towards them.
         limited = np.isfinite(low) | np.isfinite(high)
         numbers = np.where(limited, numbers, self.values.nearest(numbers))
-        return legal_within(self.space, numbers, low, high)
+        return _legal_within(self.space, numbers, low, high)
 
     def uncertainty(self, estimate: Estimate) -> Floats:
         """Each cell's expected error (root mean square), over the values' standard deviation."""
@@ -140,19 +156,16 @@ class NumberCalibration:
         return np.sqrt(squares)
 
     def _blocks(self, estimate: Estimate) -> Iterator[tuple[Ints, CheckedErrors, Distributions]]:
-        for source, checked in enumerate(self.by_source):
-            positions = np.flatnonzero(estimate.source == source)
-            for start in range(0, len(positions), _CELLS_PER_BLOCK):
-                cells = positions[start : start + _CELLS_PER_BLOCK]
-                part = estimate[cells]
-                yield cells, checked, checked.errors.given(_mean(self.space, part), part.spread)
+        for source, cells in by_source(estimate, _CELLS_PER_BLOCK):
+            part, checked = estimate[cells], self.by_source[source]
+            yield cells, checked, checked.errors.given(_mean(self.space, part), part.spread)
 
 
 def calibrate_numbers(
     space: Number, estimate: Estimate, truth: Floats, seen: Floats
 ) -> NumberCalibration:
     seen = seen[at_most(np.arange(len(seen)), 5 * _MOST_HELD_OUT)]
-    values = describe_values(space, seen)
+    values = _marginal(space, seen)
 
     def fit(estimate: Estimate, truth: Floats) -> CheckedErrors:
         cells = at_most(np.arange(len(truth)), _MOST_HELD_OUT)
@@ -165,29 +178,25 @@ def calibrate_numbers(
         decoded = estimate.decoded(space)
 
         def checked(legal: bool) -> CheckedErrors:
-            ends = _interval(space, values, given, _TAILS[:, None], decoded, legal)
-            return _checked(errors, ends, truth, values.deviation, legal)
+            low, high = _interval(space, values, given, _TAILS[:, None], decoded, legal)
+            return CheckedErrors(errors, *_record(low, high, truth, values.deviation), legal)
 
         rounded = checked(legal=True)
         if not space.discrete or (isinstance(space, Ordinal) and not space.numeric):
             return rounded
         free = checked(legal=False)
-        return (
-            free
-            if free.cost(_USUAL_LEVEL) < _WORTH_FRACTIONS * rounded.cost(_USUAL_LEVEL)
-            else rounded
-        )
+        worth_it = free.cost(_USUAL_LEVEL) < _WORTH_FRACTIONS * rounded.cost(_USUAL_LEVEL)
+        return free if worth_it else rounded
 
     if len(seen) >= FEW_CELLS:
         some = seen[at_most(np.arange(len(seen)), 2_000)]
         centres = np.full((len(some), 1), values.centre)
         ignorant = fit(Estimate(centres, np.zeros(len(some), dtype=np.int8)), some)
     else:
-        sizes = np.full(
-            max(len(seen) - 1, 1), values.deviation * np.sqrt(1 + 1 / max(len(seen), 1))
-        )
         constant = len(seen) > 1 and seen.min() == seen.max()
-        ignorant = CheckedErrors.unchecked(student_errors(sizes * (not constant), np.zeros(0)))
+        size = 0.0 if constant else values.deviation * np.sqrt(1 + 1 / max(len(seen), 1))
+        errors = student_errors(np.full(max(len(seen) - 1, 1), size), np.zeros(0))
+        ignorant = CheckedErrors.unchecked(errors)
 
     groups = [estimate.source == source for source in Source]
     own = [
@@ -195,8 +204,8 @@ def calibrate_numbers(
         for group in groups
     ]
     model = own[Source.MODEL] or (fit(estimate, truth) if len(truth) >= 3 else ignorant)
-    by_source = model, own[Source.FEATURES] or ignorant, own[Source.BASELINE] or ignorant
-    return NumberCalibration(space, values, by_source)
+    features, baseline = own[Source.FEATURES] or ignorant, own[Source.BASELINE] or ignorant
+    return NumberCalibration(space, values, (model, features, baseline))
 
 
 def _mean(space: Number, estimate: Estimate) -> Floats:
@@ -204,7 +213,12 @@ def _mean(space: Number, estimate: Estimate) -> Floats:
 
 
 def _interval(
-    space: Number, values: Values, given: Distributions, tail: Floats, decoded: Floats, legal: bool
+    space: Number,
+    values: Marginal,
+    given: Distributions,
+    tail: Floats,
+    decoded: Floats,
+    legal: bool,
 ) -> tuple[Floats, Floats]:
     low, high = (
         space.legal(values.nearest(end)) if legal else np.clip(end, *space.bounds)
@@ -213,19 +227,47 @@ def _interval(
     return np.minimum(low, decoded), np.maximum(high, decoded)
 
 
-def _checked(
-    errors: NumberErrors, ends: tuple[Floats, Floats], truth: Floats, deviation: float, legal: bool
-) -> CheckedErrors:
-    """`ends` has an interval for each of `_TAILS` and each held-out cell."""
-    low, high = ends
+def _record(low: Floats, high: Floats, truth: Floats, unit: float) -> tuple[Floats, Floats, Floats]:
+    """The coverage, width and miss of intervals (tails, cells) for held-out `truth` (cells,)."""
     inside = np.sum((low <= truth) & (truth <= high), axis=1)
     # Held-out cells cannot vouch for tails thinner than one cell: those are taken as they are.
     unchecked = np.where(_TAILS * len(truth) < 1, 1 - 2 * _TAILS, 0)
     # The errors were fitted to these same cells, which flatters by about half a standard error.
     coverage = inside / (len(truth) + 1)
     coverage = np.maximum(coverage - np.sqrt(coverage * (1 - coverage) / len(truth)) / 2, unchecked)
-    width, miss = (
-        np.mean(distance / deviation, axis=1)
-        for distance in (high - low, np.abs(truth - np.clip(truth, low, high)))
+    width, miss = (high - low) / unit, np.abs(truth - np.clip(truth, low, high)) / unit
+    return np.maximum.accumulate(coverage), width.mean(axis=1), miss.mean(axis=1)
+
+
+def _marginal(space: Number, seen: Floats) -> Marginal:
+    ends = np.array([-np.inf, np.inf])
+    if len(seen) == 0:
+        span = space.bounds[1] - space.bounds[0]
+        return Marginal(0.0, span / 3 if 0 < span < np.inf else 1.0, None, ends, np.zeros(0))
+    centre, deviation = mean_and_deviation(seen, ddof=min(1, len(seen) - 1))
+    distinct, counts = np.unique(seen.astype(np.float64), return_counts=True)
+    neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
+    piled = (counts >= max(5, 0.01 * len(seen))) & (counts >= 3 * neighbours)
+    commonest = counts.argmax()
+    has_atom = piled[commonest] and counts[commonest] >= 0.05 * len(seen)
+    # Good and Turing: the chance of a new value is about the share of the values seen once.
+    closed = len(distinct) <= _MOST_STEPS and np.sum(counts == 1) + 1 <= 0.02 * len(seen)
+    return Marginal(
+        float(centre),
+        float(deviation or magnitude(seen)),
+        float(distinct[commonest]) if has_atom else None,
+        np.where(piled[[0, -1]], distinct[[0, -1]], ends),
+        distinct if closed else np.zeros(0),
     )
-    return CheckedErrors(errors, np.maximum.accumulate(coverage), width, miss, legal)
+
+
+def _legal_within(space: Number, numbers: Floats, low: Floats, high: Floats) -> Floats:
+    """The nearest legal codes between the limits, or next to them where none lies between."""
+    if isinstance(space, Ordinal):
+        points = space.points
+        low = points[np.minimum(np.searchsorted(points, low), len(points) - 1)]
+        high = points[np.maximum(np.searchsorted(points, high, "right") - 1, 0)]
+    elif space.discrete or isinstance(space, Date):
+        step = space.step if isinstance(space, Date) else 1.0
+        low, high = np.ceil(low / step) * step, np.floor(high / step) * step
+    return space.legal(np.clip(numbers, low, high))

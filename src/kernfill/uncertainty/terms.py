@@ -1,17 +1,16 @@
 """The terms that an analyst's regression would use: columns, products and squares."""
 
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.spaces import Categorical
 from kernfill.data.table import Table
 from kernfill.numerics.standardising import mean_and_deviation, standardised
 
 _FARTHEST = 4.5
 """In standard deviations. An outlier's square would otherwise decide its whole row."""
+# Each term costs time, and adds noise to every draw: these keep what a regression would use.
 _MOST_LABELS = 12
 _MOST_LINEAR = 40
 _MOST_PAIRED = 10
@@ -36,7 +35,7 @@ class Variables:
             seen = codes[~np.isnan(codes)]
             if seen.min() == seen.max():
                 continue
-            if isinstance(space, Categorical):
+            if space.labelled:
                 counts = np.bincount(seen.astype(np.intp))
                 common = np.argsort(-counts, kind="stable")[: min(_MOST_LABELS, sum(counts > 0))]
                 found += [(column, label, counts[label] / len(seen), 0.5) for label in common[1:]]
@@ -49,12 +48,10 @@ class Variables:
         return len(self.columns)
 
     def __getitem__(self, chosen: Ints | Bools) -> "Variables":
-        return Variables(
-            self.columns[chosen], self.labels[chosen], self.centre[chosen], self.scale[chosen]
-        )
+        return Variables(*(field[chosen] for field in vars(self).values()))
 
     def read(self, codes: Floats) -> Floats:
-        """Rows by variables, zero in the gaps."""
+        """(rows, variables), zero in the gaps."""
         return self.standardised(codes[:, self.columns])
 
     def known(self, codes: Floats) -> Floats:
@@ -76,12 +73,12 @@ class Terms:
     products: Ints
     """Pairs of positions in `linear`. A pair of equals is a square."""
     gaps: Ints
-    """Columns whose being a gap may leave more doubt than the learner admits."""
+    """Columns whose being a gap may leave more uncertainty than the learner admits."""
     usually_known: float
     """The share of `linear` that a held-out row has, on average."""
 
     def design(self, codes: Floats) -> Floats:
-        """Rows by terms: one, the variables, their products, and the gaps.
+        """(rows, terms): one, the variables, their products, and the gaps.
 
         It fades to zero in rows far emptier than the held-out ones, which say nothing about them.
         """
@@ -98,9 +95,7 @@ class Terms:
         """Which terms may move the mean; which the variance; and which mark gaps, or are one."""
         left, right = self.products.T
         paired = np.isin(np.arange(len(self.linear)), self.products)
-        values = np.arange(1 + len(self.linear) + len(left) + len(self.gaps)) < 1 + len(
-            paired
-        ) + len(left)
+        values = np.repeat([True, False], [1 + len(paired) + len(left), len(self.gaps)])
         variance = np.concatenate([[True], paired, left == right, np.zeros(len(self.gaps), bool)])
         return values, variance, np.append(True, ~values[1:])
 
@@ -109,13 +104,13 @@ def choose_terms(variables: Variables, codes: Floats, column: int) -> Terms:
     """The terms that matter for a column, from rows in which it is observed.
 
     They are chosen by what a linear model misses, not by what the learner misses: a relation that
-    the learner has found still needs a term, to carry the doubt about its strength.
+    the learner has found still needs a term, to carry the uncertainty of its size.
     """
     targets = variables[variables.columns == column].read(codes)
     others = variables[variables.columns != column]
     values = others.read(codes)
     budget = len(codes) / (8 * max(targets.shape[1], 1) ** 0.5)
-    strength = np.abs(_unit(values).T @ _unit(targets)).max(axis=1, initial=0)
+    strength = np.abs(unit_columns(values).T @ unit_columns(targets)).max(axis=1, initial=0)
     kept = np.argsort(-strength, kind="stable")[: int(min(_MOST_LINEAR, budget))]
     linear, values = others[kept], values[:, kept]
     products = _products(linear, values, targets, int(min(_MOST_PRODUCTS, budget / 6)))
@@ -126,14 +121,8 @@ def choose_terms(variables: Variables, codes: Floats, column: int) -> Terms:
 
 def _products(linear: Variables, values: Floats, targets: Floats, most: int) -> Ints:
     """Pairs whose product explains more than the best of so many would by luck; and squares."""
-    pairs = np.array(
-        [
-            (left, right)
-            for left, right in combinations(range(min(len(linear), _MOST_PAIRED)), 2)
-            if linear.columns[left] != linear.columns[right]
-        ],
-        dtype=np.intp,
-    ).reshape(-1, 2)
+    leading = linear.columns[:_MOST_PAIRED]
+    pairs = np.argwhere(np.triu(leading[:, None] != leading))
     evidence = np.max([_three_way(target, values, pairs) for target in targets.T], axis=0)
     best = np.argsort(-evidence, kind="stable")[:most]
     pairs = pairs[best[evidence[best] > 3 + 2 * np.log(max(len(pairs) * targets.shape[1], 1))]]
@@ -146,14 +135,14 @@ def _three_way(target: Floats, values: Floats, pairs: Ints) -> Floats:
 
     An outcome that depends on target × z hardly shows it in a regression of the target itself.
     """
-    known = _unit(np.column_stack([values, target]))
+    known = unit_columns(np.column_stack([values, target]))
     duals = known @ np.linalg.inv(known.T @ known + 1e-6 * np.eye(known.shape[1]))
-    residuals = _unit(duals)  # Of each variable, given all the others.
+    residuals = unit_columns(duals)  # Of each variable, given all the others.
     trio = [pairs[:, 0], pairs[:, 1], np.full(len(pairs), -1)]
     scores = []
     for turn in range(3):
         outcome, left, right = np.roll(trio, turn, axis=0)
-        products, own = _unit(known[:, left] * known[:, right]), residuals[:, outcome]
+        products, own = unit_columns(known[:, left] * known[:, right]), residuals[:, outcome]
         overlap = np.sum(products * own, axis=0)
         unexplained = products - duals @ (known.T @ products) + own * overlap
         # A robust variance: skewed columns would otherwise seem to interact.
@@ -162,7 +151,8 @@ def _three_way(target: Floats, values: Floats, pairs: Ints) -> Floats:
     return strongest
 
 
-def _unit(columns: Floats) -> Floats:
+def unit_columns(columns: Floats) -> Floats:
+    """Centred and of length one, so that their inner products are correlations."""
     centred = columns - columns.mean(axis=0)
     unit: Floats = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
     return unit

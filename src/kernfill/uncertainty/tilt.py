@@ -15,11 +15,12 @@ with interactions, whichever variable is missing. Each copy draws its own θ.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import ndtr
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.base import Estimate
-from kernfill.numerics.solvers.newton import Derivatives, minimise
+from kernfill.numerics.parallel import batches
+from kernfill.numerics.solvers.logistic import choice_probabilities, conditional_logit
 from kernfill.uncertainty.calibration import Calibration
 from kernfill.uncertainty.labels import LabelCalibration, pick
 from kernfill.uncertainty.numbers import NumberCalibration
@@ -28,7 +29,7 @@ from kernfill.uncertainty.terms import Terms, Variables, choose_terms
 _SCORES = np.linspace(-3.6, 3.6, 37)
 """A number's options are its quantiles around these normal scores."""
 _STEP = _SCORES[1] - _SCORES[0]
-_PRIOR_PRECISION = 0.5
+_PRIOR_PRECISION = 0.5  # Keeps θ finite in small tables; more would bring the shrinkage back.
 _BLURS = 1.5
 """θ is noisy as drawn, and as estimated; fitting absorbs about half of the latter."""
 _OPTIONS_PER_BLOCK = 300_000
@@ -40,7 +41,7 @@ class Tilt:
     target: Variables
     terms: Terms
     free: Bools
-    """Statistics by terms: the entries of θ that are fitted."""
+    """(statistics, terms): the entries of θ that are fitted."""
     weights: Floats
     root: Floats
     """A square root of the weights' sampling covariance."""
@@ -56,14 +57,12 @@ class Tilt:
     ) -> Floats:
         """A legal code for each row of `codes`, of which the learner made this estimate."""
         picked = np.empty(len(estimate))
-        step = max(1, _OPTIONS_PER_BLOCK // option_count(self.calibration))
-        for start in range(0, len(estimate), step):
-            block = slice(start, start + step)
+        for block in batches(len(estimate), _OPTIONS_PER_BLOCK // option_count(self.calibration)):
             base, statistics = _options(self.calibration, self.target, estimate[block])
             design = self.terms.design(codes[block])
             pulls = design @ theta.T
-            blur = self._blur(_tilted(base, statistics, pulls), statistics, design)
-            chances = _tilted(base - blur, statistics, pulls)
+            blur = self._blur(choice_probabilities(base, statistics, pulls), statistics, design)
+            chances = choice_probabilities(base - blur, statistics, pulls)
             picked[block] = pick(chances, rng.random(len(chances)))
         if isinstance(self.calibration, LabelCalibration):
             return picked
@@ -82,10 +81,8 @@ class Tilt:
         noise = (design @ roots).transpose(1, 0, 2)
         variance = np.sum(centred * (noise @ noise.transpose(0, 2, 1) @ centred), axis=1)
         # The divisor bounds the correction for a row far from the data, where the series fails.
-        blur: Floats = (
-            _BLURS / 2 * variance / (1 + np.sum(chances * variance, axis=1, keepdims=True))
-        )
-        return blur
+        expected: Floats = np.sum(chances * variance, axis=1, keepdims=True)
+        return np.asarray(_BLURS / 2 * variance / (1 + expected))
 
 
 def fit_tilt(
@@ -102,17 +99,28 @@ def fit_tilt(
     else:
         taken = _option_taken(calibration, estimate, codes[:, column])
         free = np.array([np.arange(len(gaps)) == 0, gaps, mean, variance])
-    weights, root = _maximise(base, statistics, terms.design(codes), free, taken)
-    return Tilt(calibration, target, terms, free, weights, root)
+    design, chosen = terms.design(codes), 1.0 * (taken[:, None] == np.arange(base.shape[1]))
+    prior = np.zeros(free.sum())
+    fit, scores = conditional_logit(
+        base, statistics, design, free, chosen, prior, _PRIOR_PRECISION, tolerance=0.02
+    )
+    # The sandwich, unlike the inverse Hessian, adds no noise to a column never mispredicted.
+    root = np.linalg.solve(fit.hessian, np.transpose(np.linalg.qr(scores, mode="r")))
+    return Tilt(calibration, target, terms, free, fit.weights, root)
 
 
 def option_count(calibration: Calibration) -> int:
     return len(calibration.frequencies if isinstance(calibration, LabelCalibration) else _SCORES)
 
 
+def _quantiles(calibration: NumberCalibration, estimate: Estimate) -> Floats:
+    """A number's options, (cells, options)."""
+    return calibration.quantile(estimate, np.tile(ndtr(_SCORES)[:, None], len(estimate))).T
+
+
 def _option_taken(calibration: NumberCalibration, estimate: Estimate, truth: Floats) -> Ints:
     """The option nearest to each true value; among equal ones, a draw by their probabilities."""
-    distance = np.abs(calibration.quantiles(estimate, ndtr(_SCORES)) - truth[:, None])
+    distance = np.abs(_quantiles(calibration, estimate) - truth[:, None])
     chances = (distance == distance.min(axis=1, keepdims=True)) * np.exp(-(_SCORES**2) / 2)
     luck = np.random.default_rng(0).random(len(truth))
     return pick(chances, luck * chances.sum(axis=1)).astype(np.intp)
@@ -121,54 +129,13 @@ def _option_taken(calibration: NumberCalibration, estimate: Estimate, truth: Flo
 def _options(
     calibration: Calibration, target: Variables, estimate: Estimate
 ) -> tuple[Floats, Floats]:
-    """The log of p, cells by options; and the statistics, cells by statistics by options."""
+    """The log of p (cells, options), and the statistics (cells, statistics, options)."""
     if isinstance(calibration, LabelCalibration):
         base = np.log(calibration.probabilities(estimate) + 1e-30)
         indicators = target.labels[:, None] == np.arange(base.shape[1])
         statistics = [base / 3, *indicators]
     else:
-        values = target.standardised(calibration.quantiles(estimate, ndtr(_SCORES)))
+        values = target.standardised(_quantiles(calibration, estimate))
         base = np.broadcast_to(-(_SCORES**2) / 2, values.shape)
         statistics = [_SCORES, _SCORES**2 / 2, 2 * values, values**2]
     return base, np.stack(np.broadcast_arrays(*statistics), axis=1)
-
-
-def _tilted(base: Floats, statistics: Floats, pulls: Floats) -> Floats:
-    chances: Floats = softmax(base + (pulls[:, None, :] @ statistics)[:, 0], axis=1)
-    return chances
-
-
-def _maximise(
-    base: Floats, statistics: Floats, design: Floats, free: Bools, taken: Ints
-) -> tuple[Floats, Floats]:
-    """Newton's method for a conditional logit with a ridge; and a root of the sandwich covariance.
-
-    The sandwich, unlike the inverse Hessian, adds no noise to a column that is never mispredicted.
-    """
-    cells = np.arange(len(taken))
-    which, term = np.nonzero(free)
-    placed = design[:, term]
-    assign = which[:, None] == np.arange(len(free))
-
-    gradients = np.zeros((0, len(term)))
-
-    def objective(weights: Floats) -> tuple[float, Derivatives]:
-        chances = _tilted(base, statistics, placed @ (assign * weights[:, None]))
-
-        def derivatives() -> tuple[Floats, Floats]:
-            nonlocal gradients
-            centred = statistics - statistics @ chances[:, :, None]
-            covariance = (centred * chances[:, None, :]) @ centred.transpose(0, 2, 1)
-            gradients = centred[cells, :, taken][:, which] * placed
-            blocks = [
-                design[:, used].T @ (covariance[:, row, which] * placed)
-                for row, used in enumerate(free)
-            ]
-            hessian = _PRIOR_PRECISION * np.eye(len(term)) + np.vstack(blocks)
-            return _PRIOR_PRECISION * weights - gradients.sum(axis=0), hessian
-
-        loss = -np.log(chances[cells, taken] + 1e-300).sum()
-        return float(loss + _PRIOR_PRECISION * (weights @ weights) / 2), derivatives
-
-    weights, _, hessian, _ = minimise(objective, np.zeros(len(term)), tolerance=0.02, steps=25)
-    return weights, np.linalg.solve(hessian, np.transpose(np.linalg.qr(gradients, mode="r")))

@@ -16,8 +16,9 @@ product of two local vectors is <w, Ψ>.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,46 +30,40 @@ from kernfill.numerics.solvers.solution import Solution
 Oracle = Callable[[int, Floats, Floats], tuple[Floats, float]]
 """From an example, its scores and the weights: the local a_iy and loss of the worst violator."""
 
+# Steps and revisits are cheap beside the oracle, but gain little once the other examples move.
 _STEPS_PER_VISIT = 10
 _REVISITS = 3
 
 
-class Parts(Protocol):
-    """The map W, as a row of `coefficients` for each part: W = Σp coefficients[p] ⊗ φ(x_p)."""
+class Parts:
+    """The map W = Σp coefficients[p] ⊗ φ(x_p), from the parts' kernel matrix (parts, parts).
 
-    coefficients: Floats
-    grams: list[Floats]
-    """For each example, the kernel matrix of its own parts."""
+    Example i's parts run from edges[i] to edges[i + 1], and `grams[i]` is their kernel matrix.
+    """
 
-    def scores(self, example: int) -> Floats: ...
-
-    def add(self, example: int, change: Floats) -> None: ...
-
-
-class KernelParts:
-    """Parts known by their kernel matrix. Those of example i run from edges[i] to edges[i + 1]."""
-
-    def __init__(self, gram: Floats, edges: Ints, width: int) -> None:
-        self.gram = gram
+    def __init__(self, matrix: Any, edges: Ints, width: int) -> None:
+        self.matrix = matrix
         self.spans = [slice(start, stop) for start, stop in pairwise(edges.tolist())]
-        self.grams = [gram[span, span].copy() for span in self.spans]
-        self.coefficients: Floats = np.zeros((len(gram), width))
+        self.coefficients: Floats = np.zeros((matrix.shape[0], width))
+
+    @cached_property
+    def grams(self) -> list[Floats]:
+        return [self.matrix[span, span].copy() for span in self.spans]
 
     def scores(self, example: int) -> Floats:
-        return self.gram[self.spans[example]] @ self.coefficients
+        return np.asarray(self.matrix[self.spans[example]] @ self.coefficients)
 
     def add(self, example: int, change: Floats) -> None:
         self.coefficients[self.spans[example]] += change
 
 
-class LinearParts:
-    """Parts that are rows of a dense or CSR matrix, so that W itself can be held."""
+class LinearParts(Parts):
+    """From the parts as rows (parts, features), dense or CSR, so that W itself can be held."""
 
     def __init__(self, rows: Any, edges: Ints, width: int) -> None:
-        self.spans = [slice(start, stop) for start, stop in pairwise(edges.tolist())]
+        super().__init__(rows, edges, width)
         self.blocks = [self._dense_block(rows[span]) for span in self.spans]
-        self.grams: list[Floats] = [block @ block.T for _, block in self.blocks]
-        self.coefficients: Floats = np.zeros((rows.shape[0], width))
+        self.grams = [block @ block.T for _, block in self.blocks]
         self.weights = np.zeros((rows.shape[1], width))
 
     @staticmethod
@@ -85,33 +80,24 @@ class LinearParts:
     def add(self, example: int, change: Floats) -> None:
         columns, block = self.blocks[example]
         self.weights[columns] += block.T @ change
-        self.coefficients[self.spans[example]] += change
+        super().add(example, change)
 
 
-class _Block:
+class _Block(NamedTuple):
     """The outputs that one example has met: sparse local vectors, with their losses and α.
 
     An empty slot is the true output, whose vector and loss are zero.
     """
 
-    def __init__(self, penalty: float) -> None:
-        self.places = np.zeros((4, 2), dtype=np.int32)
-        self.values = np.zeros((4, 2))
-        self.losses = np.zeros(4)
-        self.masses = np.array([penalty, 0.0, 0.0, 0.0])
+    places: Ints  # (slots, nonzeros), as `values` is
+    values: Floats
+    losses: Floats  # (slots,), as `masses` is
+    masses: Floats
 
-    def make_room(self, nonzeros: int) -> None:
+    def with_room(self, nonzeros: int) -> "_Block":
         slots, room = self.places.shape
-        more = slots // 2 if self.masses.all() else 0
-        shape = slots + more, max(room, nonzeros)
-        self.places, self.values = _padded(self.places, shape), _padded(self.values, shape)
-        self.losses, self.masses = _padded(self.losses, shape[:1]), _padded(self.masses, shape[:1])
-
-
-def _padded(array: Any, shape: tuple[int, ...]) -> Any:
-    larger = np.zeros(shape, dtype=array.dtype)
-    larger[tuple(map(slice, array.shape))] = array
-    return larger
+        more = (0, slots // 2 if self.masses.all() else 0), (0, max(nonzeros - room, 0))
+        return self._make(np.pad(array, more[: array.ndim]) for array in self)
 
 
 def solve_structured(
@@ -119,7 +105,6 @@ def solve_structured(
     oracle: Oracle,
     shared_size: int,
     penalty: float,
-    *,
     tolerance: float,
     max_passes: int,
     seed: int = 0,
@@ -129,37 +114,24 @@ def solve_structured(
     The solution's coefficients are the weights of v; W is left in `parts`.
     """
     size = len(parts.grams)
-    blocks = [_Block(penalty) for _ in range(size)]
+    empty = np.zeros((4, 2), np.int32), np.zeros((4, 2)), np.zeros(4), penalty * np.eye(4)[0]
+    blocks = [_Block._make(map(np.copy, empty)) for _ in range(size)]
     weights = np.zeros(shared_size)
     gaps = np.zeros(size)
 
-    def visit(examples: Ints, steps: int) -> float:
+    def visit(examples: Ints, improve: bool = True) -> float:
         """Measure the examples' gaps, improve them, and return the dual's gain."""
         gained = 0.0
         for example in examples.tolist():
             block, scores = blocks[example], parts.scores(example)
             vertex, loss = oracle(example, scores, weights)
             model = np.concatenate((scores.ravel(), weights))
-            while (
-                gap := _admit(
-                    block.places, block.values, block.losses, block.masses, model, vertex, loss
-                )
-            ) < 0:
-                block.make_room(np.count_nonzero(vertex))
+            while (gap := _admit(block, model, vertex, loss)) < 0:
+                block = blocks[example] = block.with_room(np.count_nonzero(vertex))
             gaps[example] = gap
-            if gap > 0 and steps:
-                change = np.zeros(len(model))
-                gained += _pairwise_steps(
-                    block.places,
-                    block.values,
-                    block.losses,
-                    block.masses,
-                    model,
-                    parts.grams[example],
-                    scores.shape[1],
-                    steps,
-                    change,
-                )
+            if gap > 0 and improve:
+                gain, change = _pairwise_steps(block, model, parts.grams[example], scores.shape[1])
+                gained += gain
                 parts.add(example, change[: scores.size].reshape(scores.shape))
                 np.add(weights, change[scores.size :], out=weights)
         return gained
@@ -167,18 +139,18 @@ def solve_structured(
     random = np.random.default_rng(seed)
     dual, passes = 0.0, 0
     while True:
-        dual += visit(random.permutation(size), _STEPS_PER_VISIT)
+        dual += visit(random.permutation(size))
         passes += 1
         if passes >= max_passes or relative_gap(gaps.sum(), dual) <= tolerance:
             # Those gaps were measured while w moved. The true gap needs it to stand still.
-            visit(np.arange(size), 0)
+            visit(np.arange(size), improve=False)
             gap = relative_gap(gaps.sum(), dual)
             if gap <= tolerance or passes >= max_passes:
                 return Solution(weights, gap, passes, gap <= tolerance)
         # Most examples are soon settled, so the rest get more of the visits.
         unsettled = np.flatnonzero(gaps > 0.1 * gaps.mean())
         for _ in range(min(_REVISITS, size // max(len(unsettled), 1))):
-            dual += visit(random.permutation(unsettled), _STEPS_PER_VISIT)
+            dual += visit(random.permutation(unsettled))
 
 
 @compiled
@@ -189,16 +161,9 @@ def _violation(places: Ints, values: Floats, loss: float, model: Floats) -> floa
 
 
 @compiled
-def _admit(
-    places: Ints,
-    values: Floats,
-    losses: Floats,
-    masses: Floats,
-    model: Floats,
-    vertex: Floats,
-    loss: float,
-) -> float:
+def _admit(block: _Block, model: Floats, vertex: Floats, loss: float) -> float:
     """Give the vertex a slot unless it is known. Returns the block's gap, or −1 for no room."""
+    places, values, losses, masses = block
     worst, nonzeros = loss, 0
     for place in range(len(vertex)):
         worst -= vertex[place] * model[place]
@@ -215,8 +180,7 @@ def _admit(
     if worst > known + 1e-12 * loss:
         if free < 0 or nonzeros > places.shape[1]:
             return -1.0
-        for entry in range(places.shape[1]):
-            values[free, entry] = 0.0
+        values[free] = 0.0
         entry = 0
         for place in range(len(vertex)):
             if vertex[place] != 0:
@@ -227,21 +191,12 @@ def _admit(
 
 
 @compiled
-def _pairwise_steps(
-    places: Ints,
-    values: Floats,
-    losses: Floats,
-    masses: Floats,
-    model: Floats,
-    gram: Floats,
-    width: int,
-    steps: int,
-    change: Floats,
-) -> float:
-    """Move mass from the least to the most violated output. Returns the dual's gain."""
-    direction, image = np.zeros(len(model)), np.zeros(len(model))
+def _pairwise_steps(block: _Block, model: Floats, gram: Floats, width: int) -> tuple[float, Floats]:
+    """Move mass from the least to the most violated output: the dual's gain, and Σ α a's change."""
+    places, values, losses, masses = block
+    direction, image, change = np.zeros(len(model)), np.zeros(len(model)), np.zeros(len(model))
     gained, enough = 0.0, 0.0
-    for _ in range(steps):
+    for _ in range(_STEPS_PER_VISIT):
         toward, away, most, least = 0, 0, -np.inf, np.inf
         for slot in range(len(masses)):
             violation = _violation(places[slot], values[slot], losses[slot], model)
@@ -275,4 +230,4 @@ def _pairwise_steps(
             model[place] += step * image[place]
             change[place] += step * direction[place]
             direction[place] = 0.0
-    return gained
+    return gained, change

@@ -1,4 +1,4 @@
-"""Penalised logistic regression by Newton's method, with penalties set by the evidence.
+"""Penalised logistic regression, with penalties set by the evidence; and the conditional logit.
 
     minimise  Σ_i w_i log(1 + exp(−y_i (o_i + x_i'β))) + ½ Σ_g λ_g ‖β_g‖²,    y_i = ±1
 
@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from kernfill.arrays import Bools, Floats
-from kernfill.numerics.solvers.newton import Derivatives, Objective, minimise
+from kernfill.numerics.solvers.newton import Derivatives, Minimum, Objective, minimise
 from kernfill.numerics.solvers.solution import Solution
 
 _MOST_ITERATIONS = 60
-_SETTLED_PENALTY = 0.1
-_NEAR_OPTIMUM = 0.02
+_SETTLED_PENALTY = 0.1  # In logs: a smaller change of penalty does not show in predictions.
+_NEAR_OPTIMUM = 0.02  # Farther away, the Laplace approximation would mislead the penalties.
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,12 @@ def solve_logistic(
     groups: Sequence[Group],
     tolerance: float = 1e-4,
 ) -> Solution:
-    """The gap is the decrease that a Newton step still promises, relative to the objective."""
+    """`design` is (cases, coefficients). The gap is the relative fall that a step promises."""
     member = np.repeat(np.arange(len(groups)), [group.size for group in groups])
     starting = np.array([group.penalty for group in groups], dtype=float)
     learned = np.array([group.learned for group in groups])
-    penalties, coefficients = starting, np.zeros(design.shape[1])
+    penalties = starting
+    coefficients: Floats = np.zeros(design.shape[1])
     for iteration in range(1, _MOST_ITERATIONS + 1):
         ridge = penalties[member]
         objective = _objective(design, truth, weights, offset, np.diag(ridge))
@@ -92,3 +93,51 @@ def _objective(
         return float(loss + coefficients @ pull / 2), derivatives
 
     return objective
+
+
+def choice_probabilities(base: Floats | float, statistics: Floats, pulls: Floats) -> Floats:
+    """(cases, options), from `statistics` (cases, kinds, options) and `pulls` (cases, kinds)."""
+    return np.asarray(softmax(base + (pulls[:, None, :] @ statistics)[:, 0], axis=1))
+
+
+def conditional_logit(
+    base: Floats | float,
+    statistics: Floats,
+    design: Floats,
+    free: Bools,
+    targets: Floats,
+    prior: Floats,
+    precision: float,
+    lower: float = -np.inf,
+    tolerance: float = 1e-2,
+) -> tuple[Minimum, Floats]:
+    """McFadden's conditional logit: its weights θ[free], and each case's score vector at them.
+
+        minimise  −Σ targets · log q + ½ precision ‖θ − prior‖²   over θ ≥ lower,
+        q[case] ∝ exp(base + Σ θ[kind, term] · statistics[case, kind] · design[case, term])
+
+    `free` (kinds, terms) marks the entries of θ that are not zero. `targets` is (cases, options).
+    """
+    kind, term = np.nonzero(free)
+    placed, assign = design[:, term], kind[:, None] == np.arange(len(free))
+    scores = np.zeros((0, len(term)))
+
+    def objective(weights: Floats) -> tuple[float, Derivatives]:
+        chances = choice_probabilities(base, statistics, placed @ (assign * weights[:, None]))
+
+        def derivatives() -> tuple[Floats, Floats]:
+            nonlocal scores
+            centred = statistics - statistics @ chances[:, :, None]
+            covariance = (centred * chances[:, None, :]) @ centred.transpose(0, 2, 1)
+            scores = (centred @ targets[:, :, None])[:, kind, 0] * placed
+            blocks = [
+                design[:, used].T @ (covariance[:, row, kind] * placed)
+                for row, used in enumerate(free)
+            ]
+            hessian = precision * np.eye(len(term)) + np.vstack(blocks)
+            return precision * (weights - prior) - scores.sum(axis=0), hessian
+
+        entropy = -np.sum(targets * np.log(chances + 1e-300))
+        return float(entropy + precision * np.sum((weights - prior) ** 2) / 2), derivatives
+
+    return minimise(objective, prior, lower, tolerance), scores

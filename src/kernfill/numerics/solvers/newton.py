@@ -73,7 +73,7 @@ def log_size_regression(
         linear, pull = design @ weights, penalty @ (weights - prior)
         ratio = sizes * np.exp(-np.maximum(linear, -200))
         # Halfway between the observed and the expected curvature, so that it never vanishes.
-        return np.sum(linear + ratio) + (weights - prior) @ pull / 2, lambda: (
+        return float(np.sum(linear + ratio) + (weights - prior) @ pull / 2), lambda: (
             design.T @ (1 - ratio) + pull,
             (design.T * ((1 + ratio) / 2)) @ design + penalty,
         )

@@ -24,7 +24,7 @@ class RidgeFit:
 
 
 def solve_ridge(gram: Floats, targets: Floats, penalty: float, *, bias: bool) -> RidgeFit:
-    """By Cholesky, for one penalty."""
+    """By Cholesky, from `gram` (examples, examples) and `targets` (examples, outputs)."""
     system = gram.copy()
     system.flat[:: len(gram) + 1] += penalty
     sides = np.column_stack([targets, np.ones(len(gram))])

@@ -24,7 +24,7 @@ def _advance(before: Floats, transitions: Floats, after: Floats, origins: Ints) 
 
 @compiled
 def viterbi(scores: Floats, transitions: Floats) -> Ints:
-    """In positions × labels² steps."""
+    """From `scores` (positions, labels), in positions × labels² steps."""
     length, labels = scores.shape
     path = np.zeros(length, dtype=np.int64)
     if length == 0:

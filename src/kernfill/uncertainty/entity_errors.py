@@ -4,7 +4,7 @@ Each entity is read as a Bayesian linear regression of its cells on its partners
 
     error(cell) = Σ_axes w[entity] · partners(cell) + noise,    w ~ N(0, I),    noise ~ N(0, 1),
 
-so an entity is in doubt along the directions in which its observed partners do not vary.
+so an entity is uncertain along the directions in which its observed partners do not vary.
 """
 
 from dataclasses import dataclass
@@ -16,21 +16,22 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import swapped
 from kernfill.data.observations import UNKNOWN, Observations
 from kernfill.learners.base import RelationPredictor
+from kernfill.numerics.parallel import batches
 from kernfill.uncertainty.summary import at_most
 
 _NUMBERS_PER_BLOCK = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class EntityDoubt:
+class EntityPosterior:
     """The posterior of the entities on one axis of some cells."""
 
     entity: Ints
     """For each cell, a position in `covariance`."""
     partners: Floats
-    """Cells by directions."""
+    """(cells, directions)."""
     covariance: Floats
-    """Entities by directions by directions."""
+    """(entities, directions, directions)."""
 
     @cached_property
     def variance(self) -> Floats:
@@ -43,14 +44,9 @@ class EntityDoubt:
     def quadratic(self, matrices: Floats) -> Floats:
         """For each cell, partners' · its entity's matrix · partners."""
         result = np.empty(len(self.entity))
-        step = _NUMBERS_PER_BLOCK // self.partners.shape[1] ** 2
-        for start in range(0, len(result), step):
-            partners, entity = (
-                self.partners[start : start + step],
-                self.entity[start : start + step],
-            )
-            pulled = (matrices[entity] @ partners[:, :, None])[:, :, 0]
-            result[start : start + step] = np.sum(pulled * partners, axis=1)
+        for block in batches(len(result), _NUMBERS_PER_BLOCK // self.partners.shape[1] ** 2):
+            pulled = (matrices[self.entity[block]] @ self.partners[block, :, None])[:, :, 0]
+            result[block] = np.sum(pulled * self.partners[block], axis=1)
         return result
 
     def draw(self, rng: np.random.Generator) -> Floats:
@@ -60,9 +56,9 @@ class EntityDoubt:
         return errors
 
 
-def entity_doubts(
+def entity_posteriors(
     observed: Observations, predictor: RelationPredictor, index: Ints, signal: float, rank: int = 8
-) -> list[EntityDoubt]:
+) -> list[EntityPosterior]:
     """For each axis. `signal` is the variance that the entities explain, over the noise's."""
     axes = range(index.shape[1])
     vectors = [_leading(predictor.entity_vectors(axis), rank) for axis in axes]
@@ -78,7 +74,7 @@ def entity_doubts(
         scaled: Floats = (together * np.sqrt(signal / (1.5 * len(others)))).astype(np.float32)
         return scaled
 
-    doubts = []
+    posteriors = []
     for axis in axes:
         # Nothing says that two unknown entities are the same one, so they share no error.
         asked = partners(index, axis) * (index[:, axis, None] != UNKNOWN)
@@ -89,8 +85,10 @@ def entity_doubts(
         evidence = evidence[np.isin(evidence[:, axis], entities)]
         owner = np.searchsorted(entities, evidence[:, axis])
         precision = outer_sums(partners(evidence, axis), owner, len(entities))
-        doubts.append(EntityDoubt(entity, asked, np.linalg.inv(precision + np.eye(asked.shape[1]))))
-    return doubts
+        posteriors.append(
+            EntityPosterior(entity, asked, np.linalg.inv(precision + np.eye(asked.shape[1])))
+        )
+    return posteriors
 
 
 def outer_sums(vectors: Floats, owner: Ints, owners: int) -> Floats:
