@@ -8,7 +8,6 @@
 the order of the blocks, so the result is the same wherever they lie, to the last bit.
 """
 
-from typing import cast
 import operator
 import pickle
 import time
@@ -18,7 +17,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 

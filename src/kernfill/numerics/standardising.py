@@ -23,4 +23,5 @@ def standardised(
 ) -> Floats:
     """(values − centre) / scale, within ±`farthest`: a new value may lie any distance away."""
     with np.errstate(over="ignore"):
-        return np.asarray(np.clip(values / scale - np.divide(centre, scale), -farthest, farthest))
+        # Halving is exact, and keeps the difference of two huge values finite.
+        return np.asarray(np.clip((values / 2 - centre / 2) / scale * 2, -farthest, farthest))

@@ -21,7 +21,7 @@ FEW_CELLS = 20
 """With fewer held-out cells than this, errors are taken to follow Student's t."""
 
 _LOGITS = np.linspace(-7.5, 7.5, 51)
-"""Quantiles are kept at these log odds, in which the tails are nearly straight."""
+"""Model files keep quantiles at these log odds, in which the tails are nearly straight."""
 
 
 @stored("uncertainty.trend")
@@ -94,7 +94,8 @@ class Distributions:
         return error
 
     def _smooth_quantile(self, chance: Floats) -> Floats:
-        place = np.interp(logit(np.clip(chance, 0, 1)), _LOGITS, np.arange(len(_LOGITS)))
+        inside = np.clip(chance, 1e-12, 1 - 1e-12)
+        place = np.interp(np.log(inside / (1 - inside)), _LOGITS, np.arange(len(_LOGITS)))
         level = np.minimum(place.astype(np.intp), len(_LOGITS) - 2)
         start, end = self._error(level), self._error(level + 1)
         return np.asarray(self.mean + self.scale * (start + (place - level) * (end - start)))

@@ -24,10 +24,7 @@ _CELLS_PER_BLOCK = 100_000
 _MOST_HELD_OUT = 20_000  # More cells would sharpen no quantile that is used.
 _MOST_STEPS = 64  # With more distinct values, snapping to them changes too little to store them.
 _TAILS = expit(np.linspace(0, -7.5, 26))
-"""The chances left outside each end at which the coverage of intervals is checked."""
-_DEEPEST_CUT = 4  # Times the plain tail: deeper cuts drop the cells that most need an interval.
-_PRICE_OF_EXCESS = 10.0
-"""A point less of excess coverage is worth this many per cent of interval score."""
+"""The chances left outside each end at which the coverage is checked. Model files count on them."""
 _USUAL_LEVEL = 0.9
 _WORTH_FRACTIONS = 0.9
 """Ends between the legal values must bring the cost down to this share."""
@@ -66,6 +63,10 @@ class CheckedErrors:
     """The mean width of those intervals, and the mean distance of a value outside its own."""
     legal_ends: bool = True
     """On a coarse scale, legal ends either cover far too much or miss by whole steps."""
+    deepest_cut: float = 4.0
+    """Times the plain tail. Deeper cuts would drop the cells that most need an interval."""
+    price_of_excess: float = 10.0
+    """A point less of excess coverage is worth this many per cent of interval score."""
 
     @classmethod
     def unchecked(cls, errors: NumberErrors) -> "CheckedErrors":
@@ -82,12 +83,12 @@ class CheckedErrors:
         exact = np.interp(level, self.coverage + 1e-9 * np.arange(len(_TAILS)), _TAILS)
         if exact <= plain:
             return float(max(exact, plain / 3))
-        tails = np.linspace(plain, min(exact, _DEEPEST_CUT * plain), 17)
+        tails = np.linspace(plain, min(exact, self.deepest_cut * plain), 17)
         score, coverage = (
             np.interp(-tails, -_TAILS, curve)
             for curve in (self.width + self.miss / plain, self.coverage)
         )
-        return float(tails[np.argmin(score + _PRICE_OF_EXCESS * score[0] * coverage)])
+        return float(tails[np.argmin(score + self.price_of_excess * score[0] * coverage)])
 
     def cost(self, level: float) -> float:
         """The interval score at this level, raised by the price of any excess coverage."""
@@ -95,7 +96,7 @@ class CheckedErrors:
             float(np.interp(-self.tail(level), -_TAILS, curve))
             for curve in (self.width + 2 * self.miss / (1 - level), self.coverage)
         )
-        return score * (1 + _PRICE_OF_EXCESS * max(coverage - level, 0))
+        return score * (1 + self.price_of_excess * max(coverage - level, 0))
 
 
 @stored("uncertainty.numbers")

@@ -115,7 +115,7 @@ def option_count(calibration: Calibration) -> int:
 
 def _quantiles(calibration: NumberCalibration, estimate: Estimate) -> Floats:
     """A number's options, (cells, options)."""
-    return calibration.quantile(estimate, np.tile(ndtr(_SCORES)[:, None], len(estimate))).T
+    return calibration.quantile(estimate, np.tile(ndtr(_SCORES)[:, None], len(estimate))).T.copy()
 
 
 def _option_taken(calibration: NumberCalibration, estimate: Estimate, truth: Floats) -> Ints:

@@ -97,7 +97,8 @@ class _Block(NamedTuple):
     def with_room(self, nonzeros: int) -> "_Block":
         slots, room = self.places.shape
         more = (0, slots // 2 if self.masses.all() else 0), (0, max(nonzeros - room, 0))
-        return self._make(np.pad(array, more[: array.ndim]) for array in self)
+        arrays: list[Any] = [np.pad(array, more[: array.ndim]) for array in self]
+        return _Block(*arrays)
 
 
 def solve_structured(
@@ -114,8 +115,10 @@ def solve_structured(
     The solution's coefficients are the weights of v; W is left in `parts`.
     """
     size = len(parts.grams)
-    empty = np.zeros((4, 2), np.int32), np.zeros((4, 2)), np.zeros(4), penalty * np.eye(4)[0]
-    blocks = [_Block._make(map(np.copy, empty)) for _ in range(size)]
+    blocks = [
+        _Block(np.zeros((4, 2), np.int32), np.zeros((4, 2)), np.zeros(4), penalty * np.eye(4)[0])
+        for _ in range(size)
+    ]
     weights = np.zeros(shared_size)
     gaps = np.zeros(size)
 

@@ -129,7 +129,7 @@ def conditional_logit(
             nonlocal scores
             centred = statistics - statistics @ chances[:, :, None]
             covariance = (centred * chances[:, None, :]) @ centred.transpose(0, 2, 1)
-            scores = (centred @ targets[:, :, None])[:, kind, 0] * placed
+            scores = (centred @ targets[:, :, None])[:, :, 0][:, kind] * placed
             blocks = [
                 design[:, used].T @ (covariance[:, row, kind] * placed)
                 for row, used in enumerate(free)
