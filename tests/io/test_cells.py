@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions
-from kernfill.io.cells.distinct import factorize, factorize_array
 from tests.io.sheets import contents, days, fill_of, notable, read, read_column, table
 
 
@@ -291,19 +290,3 @@ def test_a_lone_row_is_filled_in_the_dress_of_the_fitted_file():
     assert refilled("id;x;day;ok\nc;;;") == "c;0,50 €;2.1.2024;Nein"
     assert refilled("id;x;day;ok\nc;<0,5;;") == "c;0,49 €;2.1.2024;Nein"
     assert refilled("id,x,day,ok\nc,,,") == "c,0.50 €,2.1.2024,Nein"
-
-
-@pytest.mark.parametrize(
-    "keys",
-    [
-        np.array([5, -3, 5, 0, -3, 1] * 3),
-        np.arange(-128, 128, dtype=np.int8).repeat(2)[::-1],
-        np.array([2**64 - 1, 2**64 - 2, 2**64 - 1], np.uint64),
-        np.random.default_rng(0).integers(0, 50, 300) * 10**15,
-        np.array([0.5, 2.0, 0.5]),
-    ],
-)
-def test_factorizing_an_array_agrees_with_a_dictionary(keys):
-    firsts, codes = factorize_array(keys)
-    distinct, expected = factorize(keys.tolist())
-    assert keys[firsts].tolist() == distinct and codes.tolist() == expected.tolist()

@@ -8,7 +8,7 @@ import pytest
 
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions, filled_chunks, read_chunks, read_sheet
-from kernfill.io.delimited import chunks
+from kernfill.io.delimited import reading
 from tests.io.sheets import contents, fill_of
 
 LAB_LINES = Path(__file__).with_name("lab-sheet.csv").read_text("cp1252").split("\n")
@@ -17,8 +17,8 @@ LAB = "\r\n".join([*LAB_LINES[:3], *LAB_LINES[3:-1] * 8, "Total;;;7,0;;;;;", "",
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(chunks, "BLOCK_BYTES", 1001)
-    monkeypatch.setattr(chunks, "HEAD_BYTES", 1)
+    monkeypatch.setattr(reading, "BLOCK_BYTES", 1001)
+    monkeypatch.setattr(reading, "HEAD_BYTES", 1)
 
 
 def some_fills(sheet):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kernfill.errors import InputError
 from kernfill.io import limits, read_sheet
 from kernfill.io.delimited import records
-from kernfill.io.delimited.fields import distinct_fields
+from kernfill.io.delimited.sheet import distinct_fields
 from tests.io.sheets import contents, fill_of, first_values, notable, read, table
 
 CLEAN = "name,x,n\nAnn,1.5,3\nBob,,4\nEve,2.5,5\nJoe,3.5,6\n"
@@ -318,13 +318,11 @@ def test_the_scan_does_not_depend_on_its_blocks(text):
     assert np.array_equal(whole.marks, pieced.marks) and np.array_equal(whole.firsts, pieced.firsts)
 
 
-@pytest.mark.parametrize("longest", [3, 8, 9, 40, 60])
-def test_fields_compared_as_words_are_the_fields(longest):
-    rng = np.random.default_rng(longest)
-    data = rng.choice(np.frombuffer(b"aaaaab", np.uint8), 300).tobytes()
-    starts = rng.integers(0, 301, 2000)
-    ends = np.minimum(starts + rng.integers(0, longest + 1, 2000), 300)
-    fields, codes = distinct_fields(data, starts, ends)
-    expected = [data[start:end] for start, end in zip(starts, ends, strict=True)]
-    assert fields == list(dict.fromkeys(expected))
-    assert [fields[code] for code in codes] == expected
+@given(st.lists(st.sampled_from(["", "a", "b", "a" * 40, '"a,b"']), min_size=2, max_size=30))
+def test_arrow_finds_the_same_distinct_fields_as_python(fields):
+    text = records.scan("".join(f"x,{field}\r\n" for field in fields).encode(), records.Dialect())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kernfill.io.delimited.sheet.SMALL_BYTES", 0)
+        distinct, codes = distinct_fields(text, np.arange(1, len(fields)), 1)
+    assert distinct == [field.encode() for field in dict.fromkeys(fields[1:])]
+    assert [distinct[code].decode() for code in codes] == fields[1:]

@@ -1,10 +1,10 @@
 """The boundary between files or frames and everything else: columns in, fills out."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
@@ -51,8 +51,8 @@ class Column:
     """The header as text. It may be empty or repeat another."""
     holds: Holds
     values: Floats
-    """Numbers as they are, dates as days since 1970-01-01, booleans as 0 and 1, text as positions
-    in `labels`. NaN in gaps, blank rows, detection limits and cells that do not apply."""
+    """(rows,): numbers as they are, dates as days since 1970-01-01, booleans as 0 and 1, text as
+    positions in `labels`. NaN in gaps, blank rows, detection limits and cells that do not apply."""
     gaps: Bools
     labels: tuple[Hashable, ...] = ()
     """For text, each distinct value exactly as typed. For a categorical dtype, its categories."""
@@ -70,7 +70,7 @@ class Ids:
     """A column read as the names of entities: no token is missing, and nothing passes a float."""
 
     codes: Ints
-    """Positions in `names`; -1 where the cell is blank or null."""
+    """(rows,): positions in `names`; -1 where the cell is blank or null."""
     names: tuple[str, ...]
     """Distinct, in order of appearance, stripped of space; the numbers 1 and 1.0 are "1"."""
     originals: tuple[Hashable, ...]
@@ -90,32 +90,31 @@ class Fill:
     """What the values are. It differs from the column's own only where that holds nothing."""
 
 
-class Sheet(Protocol):
+class Sheet(ABC):
     """A file or frame that has been read, and can be given back with some cells filled."""
 
-    @property
-    def source(self) -> str:
+    guesses: tuple[Guess, ...] = ()
+    """About the whole: encoding, separator, header line, worksheet."""
+
+    def __init__(self, source: str, names: Sequence[str], blank_rows: Bools) -> None:
+        self.source = source
         """What messages call it: the file's name, or "the data frame"."""
+        self.names = tuple(names)
+        self.blank_rows = blank_rows
+        """(rows,): whether each data row is a spacer that stays blank. It has no gaps."""
 
     @property
-    def names(self) -> Sequence[str]: ...
-
-    @property
+    @abstractmethod
     def columns(self) -> Sequence[Column]:
         """Each may be parsed only when it is first asked for."""
 
-    @property
-    def blank_rows(self) -> NDArray[np.bool_]:
-        """For each data row, whether it is a spacer that stays blank. It has no gaps."""
-
-    @property
-    def guesses(self) -> tuple[Guess, ...]:
-        """About the whole: encoding, separator, header line, worksheet."""
-
+    @abstractmethod
     def ids(self, position: int) -> Ids: ...
 
+    @abstractmethod
     def place(self, row: int) -> str:
         """A data row, counted from 0, as the user would look it up: "line 14", "row 12"."""
 
+    @abstractmethod
     def filled(self, fills: Sequence[Fill]) -> Any:
         """A file's bytes, or a frame of the same type, changed in these cells and nowhere else."""

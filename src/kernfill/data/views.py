@@ -1,13 +1,13 @@
 """Sheets that are not a file or a frame: plain columns, and a wide sheet seen as a long one."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from kernfill.arrays import Bools, Ints
+from kernfill.arrays import Ints
 from kernfill.data.column import Column, Fill, Guess, Ids, Limits, Sheet
 from kernfill.data.labels import id_name
 from kernfill.errors import InputError
@@ -87,23 +87,22 @@ def numbered_ids(codes: Ints, count: int) -> Ids:
     return Ids(codes, tuple(map(str, range(count))), tuple(range(count)))
 
 
-@dataclass(frozen=True, eq=False)
-class PlainSheet:
-    """Columns held in memory."""
+class PlainSheet(Sheet):
+    """Columns held in memory. `keys` are the ids of some of them, by position."""
 
-    source: str
-    columns: Sequence[Column]
-    keys: dict[int, Ids]
-    write: Callable[[Sequence[Fill]], Any]
-    guesses: tuple[Guess, ...] = ()
+    columns: Sequence[Column] = ()
 
-    @property
-    def names(self) -> Sequence[str]:
-        return [column.name for column in self.columns]
-
-    @property
-    def blank_rows(self) -> Bools:
-        return np.broadcast_to(False, len(self.columns[0].values))
+    def __init__(
+        self,
+        source: str,
+        columns: Sequence[Column],
+        keys: Mapping[int, Ids],
+        write: Callable[[Sequence[Fill]], Any],
+        guesses: tuple[Guess, ...] = (),
+    ) -> None:
+        no_blanks = np.broadcast_to(False, len(columns[0].values))
+        super().__init__(source, [column.name for column in columns], no_blanks)
+        self.columns, self.keys, self.write, self.guesses = columns, keys, write, guesses
 
     def ids(self, position: int) -> Ids:
         return self.keys[position]
@@ -115,30 +114,15 @@ class PlainSheet:
         return self.write(fills)
 
 
-@dataclass(frozen=True, eq=False)
-class RearrangedSheet:
-    """A sheet with other columns in view: some masked, or ids put in front."""
+class RearrangedSheet(Sheet):
+    """A sheet with other columns in view: some masked, or one with `first_ids` put in front."""
 
-    original: Sheet
-    columns: Sequence[Column]
-    first_ids: Ids | None = None
-    """The ids of a first column that the original lacks."""
+    columns: Sequence[Column] = ()
 
-    @property
-    def source(self) -> str:
-        return self.original.source
-
-    @property
-    def names(self) -> Sequence[str]:
-        return [column.name for column in self.columns]
-
-    @property
-    def guesses(self) -> tuple[Guess, ...]:
-        return self.original.guesses
-
-    @property
-    def blank_rows(self) -> Bools:
-        return self.original.blank_rows
+    def __init__(self, original: Sheet, columns: Sequence[Column], first_ids: Ids | None = None):
+        super().__init__(original.source, [column.name for column in columns], original.blank_rows)
+        self.original, self.columns, self.first_ids = original, columns, first_ids
+        self.guesses = original.guesses
 
     def ids(self, position: int) -> Ids:
         if self.first_ids is None:
@@ -153,27 +137,15 @@ class RearrangedSheet:
         return self.original.filled([replace(f, position=f.position - shift) for f in fills])
 
 
-@dataclass(frozen=True, eq=False)
-class MeltedSheet:
-    """A long view of a wide sheet: its keys, a further key naming the column, and one value."""
+class MeltedSheet(Sheet):
+    """A long view of a wide sheet. Its `names`: the keys, a key naming the column, the value."""
 
-    wide: Sheet
-    names: tuple[str, ...]
-    """Of the keys, the further key, and the value."""
-    keys: tuple[Ids, ...]
-    value_positions: tuple[int, ...]
-
-    @property
-    def source(self) -> str:
-        return self.wide.source
-
-    @property
-    def guesses(self) -> tuple[Guess, ...]:
-        return self.wide.guesses
-
-    @cached_property
-    def blank_rows(self) -> Bools:
-        return np.tile(self.wide.blank_rows, len(self.value_positions))
+    def __init__(
+        self, wide: Sheet, names: Sequence[str], keys: Sequence[Ids], positions: Sequence[int]
+    ) -> None:
+        super().__init__(wide.source, names, np.tile(wide.blank_rows, len(positions)))
+        self.wide, self.keys, self.value_positions = wide, keys, positions
+        self.guesses = wide.guesses
 
     @cached_property
     def columns(self) -> Sequence[Column]:

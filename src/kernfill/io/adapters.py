@@ -1,7 +1,6 @@
 """Python objects that are not plain tables, as sheets: matrices, sparse matrices and graphs."""
 
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,13 +14,8 @@ from kernfill.data.column import Column, Fill, Holds, Sheet
 from kernfill.data.views import PlainSheet, RearrangedSheet, key_column, numbered_ids
 from kernfill.errors import InputError
 from kernfill.io.options import ReadOptions
+from kernfill.io.registry import is_a as is_a
 from kernfill.io.sources import read_sheet
-
-
-def is_a(data: object, module: str, *classes: str) -> bool:
-    # Whoever holds such an object has imported its library.
-    library = sys.modules.get(module)
-    return library is not None and any(isinstance(data, getattr(library, c)) for c in classes)
 
 
 def matrix_sheet(data: Any, options: ReadOptions, keys: Sequence[str]) -> Sheet:
@@ -150,11 +144,8 @@ def graph_description(graph: Any, given: Description) -> tuple[Any, Description,
     nodes = nodes.loc[:, [nodes[name].map(np.isscalar).any() for name in nodes]]
     nodes.insert(0, keys[0], list(graph.nodes), allow_duplicates=True)
     symmetric = given.symmetric or not graph.is_directed()
-    return (
-        edge_list,
-        replace(given, keys=keys, same=keys[:2], symmetric=symmetric),
-        [(keys[0], nodes)],
-    )
+    description = replace(given, keys=keys, same=keys[:2], symmetric=symmetric)
+    return edge_list, description, [(keys[0], nodes)]
 
 
 def as_frame(sheet: Sheet, fills: Sequence[Fill]) -> Any:
@@ -170,9 +161,9 @@ def as_frame(sheet: Sheet, fills: Sequence[Fill]) -> Any:
         cells[parsed] = _python_values(column.holds, column.values[parsed], column)
         cells[column.gaps] = None
         for fill in (fill for fill in fills if fill.position == position):
-            is_text = fill.holds == "text"
+            new = fill.values
             cells[fill.rows] = (
-                fill.values if is_text else _python_values(fill.holds, fill.values, column)
+                new if fill.holds == "text" else _python_values(fill.holds, new, column)
             )
         series.append(pd.Series(cells, name=column.name).infer_objects())
     return pd.concat(series, axis=1)
@@ -184,6 +175,5 @@ def _python_values(holds: Holds, values: Floats, column: Column) -> Any:
     if holds == "date":
         return moments(values, whole_days=False)
     whole = column.step == 1 and np.array_equal(values, np.rint(values))
-    return values.astype(bool if holds == "boolean" else np.int64 if whole else float).astype(
-        object
-    )
+    kind = bool if holds == "boolean" else np.int64 if whole else float
+    return values.astype(kind).astype(object)

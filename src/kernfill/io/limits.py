@@ -12,10 +12,20 @@ MAX_PARQUET_CELLS = 2_000_000_000
 MAX_PACKING_RATIO = 500
 ALWAYS_UNPACKED_BYTES = 2**27
 
-FIELD_TOO_LONG = (
-    f"a field is longer than the limit of {MAX_FIELD_BYTES // 2**20} MiB; "
-    "check the quotes and the --separator"
-)
+
+def field_too_long(source: str, line: int) -> InputError:
+    return InputError(
+        f"{source}, line {line}: a field is longer than the limit of {MAX_FIELD_BYTES // 2**20} "
+        "MiB; check the quotes and the --separator"
+    )
+
+
+def check_cells(source: str, cells: int) -> None:
+    if cells > MAX_PARQUET_CELLS:
+        raise InputError(
+            f"{source} has more than {MAX_PARQUET_CELLS:,} cells, the limit for reading it whole: "
+            "split it, or fill it in chunks with a saved model"
+        )
 
 
 def check_columns(source: str, columns: int) -> None:

@@ -79,6 +79,28 @@ class ReadOptions:
         return found
 
 
+@dataclass(frozen=True)
+class Habits:
+    """What the rest of a file suggests, where a column alone could be read in two ways."""
+
+    decimal: str | None = None
+    """The decimal mark of the numbers that can be read in one way only."""
+    date_order: str | None = None
+    """The order of the dates that can be read in one way only."""
+    separator: str | None = None
+
+    def or_else(self, conventions: tuple[str, ...]) -> "Habits":
+        """With an earlier sheet's decimal mark and date order, where this one shows none."""
+        mark = next((given for given in conventions if given in (".", ",")), None)
+        order = next((given for given in conventions if given in _ORDER_NAMES.values()), None)
+        return Habits(self.decimal or mark, self.date_order or order, self.separator)
+
+    @property
+    def continental(self) -> bool:
+        """Whether the file looks saved in a country that writes 1,5 and puts the day first."""
+        return self.decimal == "," or (self.decimal is None and self.separator == ";")
+
+
 def tokens_for(column: str, tokens: tuple[str, ...]) -> frozenset[str]:
     """The tokens that hold in this column."""
     return frozenset(token.removeprefix(f"{column}=") for token in tokens)

@@ -2,8 +2,8 @@
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any
+from operator import ne
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,137 +14,71 @@ from kernfill.io import limits
 from kernfill.io.cells.formats import ColumnFormat
 from kernfill.io.frames.arrow_table import ArrowSheet
 from kernfill.io.options import ReadOptions
+from kernfill.io.sheet import File, damage_reported
 
 _CODECS = {"SNAPPY", "GZIP", "BROTLI", "ZSTD", "LZ4"}
 
 
 class ParquetSheet(ArrowSheet):
-    def __init__(
-        self,
-        source: str,
-        table: Any,
-        metadata: Any,
-        options: ReadOptions,
-        data: bytes | None = None,
-    ) -> None:
-        """`data` is the whole file, which comes back as it is when nothing is filled."""
-        table.validate(full=True)
-        super().__init__(table, options, source)
-        self.metadata, self._data = metadata, data
+    first_group: Any
+    """The metadata of the file's first row group."""
 
-    def filled_table(self, fills: Sequence[Fill]) -> Any:
-        return super().filled(fills)
+    def _filled(self, fills: Sequence[Fill]) -> bytes:
+        return b"".join(self.joined([(self, fills)]))
 
-    def filled(self, fills: Sequence[Fill]) -> bytes:
-        if self._data is not None and not any(len(fill.rows) for fill in fills):
-            return self._data
-        return b"".join(parquet_bytes([(self, fills)]))
+    @classmethod
+    def joined(cls, chunks: Iterable[tuple[Self, Sequence[Fill]]]) -> Iterator[bytes]:
+        outlet, writer = io.BytesIO(), None
+        try:
+            for sheet, fills in chunks:
+                table = sheet.filled_table([fill for fill in fills if len(fill.rows)])
+                writer = writer or _writer(outlet, table.schema, sheet.first_group)
+                table = sheet._conformed(table, writer.schema)
+                writer.write_table(table, max(sheet.first_group.num_rows, 1))
+                yield outlet.getvalue()
+                outlet.truncate(outlet.seek(0))  # the writer counts the bytes itself
+        finally:
+            if writer is not None:
+                writer.close()
+        yield outlet.getvalue()
 
-
-@contextmanager
-def _damage_reported(source: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-        cause = str(error).partition("\n")[0][:100]
-        raise InputError(
-            f"{source} is a damaged or incomplete Parquet file ({cause}): copy or export it again"
-        ) from None
-
-
-def read_parquet(source: str, data: bytes, options: ReadOptions) -> ParquetSheet:
-    with _damage_reported(source):
-        file = pq.ParquetFile(pa.BufferReader(data))
-        metadata = file.metadata
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        limits.check_unpacked(source, len(data), sum(group.total_byte_size for group in groups))
-        if (
-            sum(group.num_rows for group in groups) * metadata.num_columns
-            > limits.MAX_PARQUET_CELLS
-        ):
+    def _conformed(self, table: Any, schema: Any) -> Any:
+        """A later chunk in the types of the first, which are already written."""
+        try:
+            return table if table.schema == schema else table.cast(schema)
+        except pa.ArrowException:
+            new, own = next(pair for pair in zip(table.schema, schema, strict=True) if ne(*pair))
             raise InputError(
-                f"{source} has more than {limits.MAX_PARQUET_CELLS:,} cells, the limit for reading "
-                "it whole: split it, or fill it in chunks with a saved model"
-            )
-        return ParquetSheet(source, file.read(), metadata, options, data)
+                f"{self.source}, from {self.place(0)}: the fills of column {own.name!r} do not "
+                f"fit its type {own.type}; store the column as {new.type}"
+            ) from None
 
 
-def parquet_chunks(
-    source: str, stream: IO[bytes], options: ReadOptions, rows: int
-) -> Iterator[ParquetSheet]:
+def _writer(outlet: io.BytesIO, schema: Any, group: Any) -> Any:
+    columns = [group.column(column) for column in range(group.num_columns)]
+    codecs = {own.path_in_schema: own.compression for own in columns if own.compression in _CODECS}
+    int96 = any(column.physical_type == "INT96" for column in columns)
+    return pq.ParquetWriter(
+        outlet, schema, compression=codecs or "none", use_deprecated_int96_timestamps=int96
+    )
+
+
+def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[ParquetSheet]:
     formats: dict[int, ColumnFormat] = {}
     done = 0
-    with _damage_reported(source):
-        file = pq.ParquetFile(stream)
-        for batch in file.iter_batches(rows):
-            table = pa.Table.from_batches([batch], file.schema_arrow)
-            sheet = ParquetSheet(source, table, file.metadata, options)
-            sheet.formats, sheet.rows_before = formats, done
+    with damage_reported(file.name, "Parquet file", "copy or export it again"):
+        parquet = pq.ParquetFile(pa.BufferReader(file.original) if file.original else file.stream)
+        groups = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+        if file.original:
+            unpacked = sum(group.total_byte_size for group in groups)
+            limits.check_unpacked(file.name, len(file.original), unpacked)
+            limits.check_cells(file.name, sum(own.num_rows * own.num_columns for own in groups))
+        for batch in [parquet.read()] if rows is None else parquet.iter_batches(rows):
+            table = pa.Table.from_arrays(batch.columns, schema=parquet.schema_arrow)
+            table.validate(full=True)
+            sheet = ParquetSheet(table, options, file.name)
+            sheet.formats, sheet.rows_before, sheet.first_group = formats, done, groups[0]
             done += len(table)
             yield sheet
     if not done:
-        raise InputError(f"{source} has no rows: nothing to read")
-
-
-class _Outlet(io.RawIOBase):
-    """Takes what the writer writes, to be passed on and forgotten."""
-
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self.pieces.append(bytes(data))
-        return len(self.pieces[-1])
-
-    def drained(self) -> bytes:
-        pieces, self.pieces = self.pieces, []
-        return b"".join(pieces)
-
-
-def parquet_bytes(chunks: Iterable[tuple[Any, Sequence[Fill]]]) -> Iterator[bytes]:
-    """The pieces of one file that holds these Parquet sheets, filled."""
-    outlet, writer = _Outlet(), None
-    try:
-        for sheet, fills in chunks:
-            table = sheet.filled_table(fills)
-            group = sheet.metadata.row_group(0)
-            if writer is None:
-                columns = [group.column(column) for column in range(group.num_columns)]
-                writer = pq.ParquetWriter(
-                    outlet,
-                    table.schema,
-                    compression={
-                        column.path_in_schema: column.compression
-                        for column in columns
-                        if column.compression in _CODECS
-                    }
-                    or "none",
-                    use_deprecated_int96_timestamps=any(
-                        column.physical_type == "INT96" for column in columns
-                    ),
-                )
-            writer.write_table(_conformed(sheet, table, writer.schema), max(group.num_rows, 1))
-            yield outlet.drained()
-    finally:
-        if writer is not None:
-            writer.close()
-    yield outlet.drained()
-
-
-def _conformed(sheet: ParquetSheet, table: Any, schema: Any) -> Any:
-    """A later chunk in the types of the first, which are already written."""
-    columns = []
-    for column, field in zip(table.columns, schema, strict=True):
-        try:
-            columns.append(column if column.type == field.type else column.cast(field.type))
-        except pa.ArrowException:
-            raise InputError(
-                f"{sheet.source}, from {sheet.place(0)}: the fills of column {field.name!r} do not "
-                f"fit its type {field.type}; store the column as {column.type}"
-            ) from None
-    return pa.Table.from_arrays(columns, schema=schema)
+        raise InputError(f"{file.name} has no rows: nothing to read")

@@ -1,45 +1,75 @@
-"""Tell what a source is, by its content, and hand it to its reader."""
+"""Open a source, and hand it to the reader of its format."""
 
 import gzip
 import io
 import os
+import shutil
 import sys
+import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
-import numpy as np
-
+from kernfill.data.column import Fill, Sheet
 from kernfill.errors import InputError
-from kernfill.io import limits
-from kernfill.io.lazy import LazySheet
+from kernfill.io import limits, registry
 from kernfill.io.options import ReadOptions
+from kernfill.io.sheet import File, SourceSheet
 
-GZIP, ZIP, PARQUET = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15"
-_FOREIGN = {
-    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password: save it as plain .xlsx",
-    b"%PDF-": "a PDF document: export the table as CSV or xlsx",
-    b"BZh91AY": "packed with bzip2: unpack it, or pack it with gzip",
-    b"\xfd7zXZ": "packed with xz: unpack it, or pack it with gzip",
-    b"\x28\xb5\x2f\xfd": "packed with zstd: unpack it, or pack it with gzip",
-    b"SQLite format 3": "an SQLite database: export the table as CSV",
-    b"ARROW1\0": "a Feather file: save it as Parquet",
-    b"$FL2": "an SPSS file: export it as CSV or xlsx",
-    b"<stata_dta>": "a Stata file: export it as CSV or xlsx",
-}
+GZIP = b"\x1f\x8b"
+_HEAD_BYTES = 512
+"""Enough for any format's signature: that of tar ends at byte 262."""
 
 
-def read_sheet(source: Any, options: ReadOptions | None = None) -> LazySheet:
-    """Read a path, "-" for standard input, or a pandas, polars, Arrow or NumPy table."""
+def read_sheet(source: Any, options: ReadOptions | None = None) -> SourceSheet:
+    """Read a path, "-" for standard input, or a Python table."""
     options = options or ReadOptions()
     if not isinstance(source, str | os.PathLike):
-        return _read_frame(source, options)
-    name = source_name(source)
-    with reading_errors(name):
+        return cast(SourceSheet, registry.table_format(source).load_reader()(source, options))
+    with reading_errors(name := source_name(source)):
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
-    return read_bytes(name, data, options)
+        return read_bytes(name, data, options)
+
+
+def read_bytes(name: str, data: bytes, options: ReadOptions) -> SourceSheet:
+    stream = io.BytesIO(data)
+    if zipped := data.startswith(GZIP):
+        packed, stream = gzip.GzipFile(fileobj=stream), io.BytesIO()
+        with reading_errors(name):
+            while block := packed.read(2**24):
+                stream.write(block)
+                limits.check_unpacked(name, len(data), stream.tell())
+    (sheet,) = _sheets(File(name, stream, zipped, data), options, None)
+    return sheet
+
+
+def read_chunks(
+    path: str | os.PathLike[str], options: ReadOptions | None = None, rows: int = 100_000
+) -> Iterator[SourceSheet]:
+    """Sheets of at most `rows` rows, with one dialect and one format for each column.
+
+    A format that cannot be read in parts, such as a workbook, comes as one sheet.
+    """
+    with reading_errors(name := source_name(path)), ExitStack() as files:
+        stream: Any = (
+            sys.stdin.buffer if path == "-" else files.enter_context(Path(path).open("rb"))
+        )
+        if path == "-" or not stream.seekable():  # finding the encoding takes a pass of its own
+            pipe, stream = stream, files.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, stream)
+        if zipped := _head(stream).startswith(GZIP):
+            stream = gzip.GzipFile(fileobj=stream, mode="rb")
+        yield from _sheets(File(name, stream, zipped), options or ReadOptions(), rows)
+
+
+def filled_chunks(chunks: Iterable[tuple[Sheet, Sequence[Fill]]]) -> Iterator[bytes]:
+    """The pieces of the filled file, from all the sheets of `read_chunks` with their fills."""
+    remaining = iter(cast(Iterable[tuple[SourceSheet, Sequence[Fill]]], chunks))
+    for sheet, fills in remaining:
+        yield from sheet.joined(chain([(sheet, fills)], remaining))
 
 
 def source_name(path: str | os.PathLike[str]) -> str:
@@ -60,67 +90,19 @@ def reading_errors(name: str) -> Iterator[None]:
         raise InputError(f"cannot read {name}: {(error.strerror or str(error)).lower()}") from None
 
 
-def read_bytes(name: str, data: bytes, options: ReadOptions) -> LazySheet:
-    packed = None
-    if data.startswith(GZIP):
-        packed, data = data, _unpacked(name, data)
-    check_kind(name, data, zipped=packed is not None)
-    if data.startswith(ZIP):
-        from kernfill.io.workbook.sheet import read_workbook
-
-        return read_workbook(name, data, options)
-    if data.startswith(PARQUET):
-        from kernfill.io.parquet import read_parquet
-
-        return read_parquet(name, data, options)
-    from kernfill.io.delimited.sheet import read_delimited
-
-    return read_delimited(name, data, options, packed)
+def _sheets(file: File, options: ReadOptions, rows: int | None) -> Iterator[SourceSheet]:
+    head = _head(file.stream)
+    found = registry.file_format(file.name, head)
+    archive = found is not registry.TEXT or head.startswith(GZIP) or head[257:262] == b"ustar"
+    if file.zipped and archive:
+        raise InputError(f"{file.name} has another archive inside its gzip: unpack it first")
+    for sheet in found.load_reader()(file, options, rows):
+        sheet.file = file
+        yield sheet
 
 
-def check_kind(name: str, head: bytes, zipped: bool) -> None:
-    for magic, what in _FOREIGN.items():
-        if head.startswith(magic):
-            raise InputError(f"{name} is {what}")
-    if zipped and (head.startswith((GZIP, ZIP, PARQUET)) or head[257:262] == b"ustar"):
-        raise InputError(f"{name} has another archive inside its gzip: unpack it first")
-
-
-def _unpacked(name: str, data: bytes) -> bytes:
-    result = io.BytesIO()
-    with reading_errors(name), gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
-        while block := stream.read(2**24):
-            result.write(block)
-            limits.check_unpacked(name, len(data), result.tell())
-    return result.getvalue()
-
-
-def _read_frame(frame: Any, options: ReadOptions) -> LazySheet:
-    def is_a(module: str, *classes: str) -> bool:
-        # Whoever holds such an object has imported its library.
-        library = sys.modules.get(module)
-        return library is not None and any(isinstance(frame, getattr(library, c)) for c in classes)
-
-    if isinstance(frame, np.ndarray):
-        from kernfill.io.frames.numpy_array import ArraySheet
-
-        return ArraySheet(frame, options)
-    if is_a("pandas", "DataFrame"):
-        from kernfill.io.frames.pandas_frame import PandasSheet
-
-        return PandasSheet(frame, options)
-    if is_a("polars", "DataFrame"):
-        from kernfill.io.frames.polars_frame import PolarsSheet
-
-        return PolarsSheet(frame, options)
-    if is_a("pyarrow", "Table", "RecordBatch"):
-        from kernfill.io.frames.arrow_table import ArrowSheet
-
-        return ArrowSheet(frame, options)
-    if is_a("polars", "LazyFrame"):
-        remedy = "call its collect() first"
-    elif is_a("pandas", "Series") or is_a("polars", "Series"):
-        remedy = "call its to_frame() first"
-    else:
-        remedy = "give a path, a pandas, polars or Arrow table, or a two-dimensional NumPy array"
-    raise InputError(f"cannot read a {type(frame).__name__} as a table: {remedy}")
+def _head(stream: IO[bytes]) -> bytes:
+    stream.seek(0)
+    head = stream.read(_HEAD_BYTES)
+    stream.seek(0)
+    return head

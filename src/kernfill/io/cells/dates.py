@@ -10,7 +10,7 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.column import Guess
 from kernfill.io.cells.distinct import EPOCH, Cells
-from kernfill.io.cells.habits import Habits
+from kernfill.io.options import Habits
 
 _FULL_MONTHS = (
     "january february march april may june july august september october november december",

@@ -17,9 +17,6 @@ from kernfill.data.labels import id_name
 Item = TypeVar("Item", bound=Hashable)
 
 EPOCH = datetime(1970, 1, 1)
-MIXER = np.uint64(0x9E3779B97F4A7C15)
-"""The multiplier of Fibonacci hashing: 2**64 over the golden ratio."""
-_BLOCK = 2**20
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
 _LEADING_ZERO = "\x01"
 _SHAPE_DIGITS = str.maketrans("012345678" + _LEADING_ZERO, "9999999990")
@@ -129,54 +126,6 @@ def factorize(items: Sequence[Item]) -> tuple[list[Item], Ints]:
     distinct = list(dict.fromkeys(items))
     positions = dict(zip(distinct, range(len(distinct)), strict=True))
     return distinct, np.fromiter(map(positions.__getitem__, items), np.intp, len(items))
-
-
-def factorize_array(keys: NDArray[Any]) -> tuple[Ints, Ints]:
-    """Where each distinct key first stands, in order, and each key's position among those."""
-    if not len(keys):
-        return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    if keys.dtype.kind in "iu" and int(keys.max()) - int(keys.min()) < min(len(keys), 2**31):
-        return _factorize_dense(np.subtract(keys, keys.min(), dtype=np.int64, casting="unsafe"))
-    order, opens = _grouped(keys)
-    firsts = np.minimum.reduceat(order, np.flatnonzero(opens))
-    is_first = np.zeros(len(keys), bool)
-    is_first[firsts] = True
-    ranks = (np.cumsum(is_first) - 1)[firsts]
-    codes = np.empty(len(keys), np.intp)
-    codes[order] = ranks[np.cumsum(opens) - 1]
-    return np.flatnonzero(is_first), codes
-
-
-def _factorize_dense(keys: Ints) -> tuple[Ints, Ints]:
-    """Keys from 0 to less than their number, as most ids are, need a table and no sorting."""
-    first_of = np.full(int(keys.max()) + 1, len(keys))
-    for start in range(0, len(keys), _BLOCK):
-        block = keys[start : start + _BLOCK]
-        np.minimum.at(first_of, block, np.arange(start, start + len(block)))
-    firsts = np.sort(first_of[first_of < len(keys)])
-    code_of = np.empty(len(first_of), np.int32)
-    code_of[keys[firsts]] = np.arange(len(firsts))
-    return firsts, code_of[keys]
-
-
-def _grouped(keys: NDArray[Any]) -> tuple[Ints, Bools]:
-    """An order that brings equal keys together, and where each of their runs opens."""
-    if keys.dtype.kind in "iu":
-        # A plain sort is several times faster than argsort: sort hashes that carry the position.
-        bits = np.uint64(len(keys).bit_length())
-        hashes = keys.astype(np.uint64) * MIXER
-        hashes = (hashes ^ (hashes >> np.uint64(32))) * MIXER
-        packed = np.sort(hashes >> bits << bits | np.arange(len(keys), dtype=np.uint64))
-        order = (packed & np.uint64(2 ** int(bits) - 1)).astype(np.intp)
-        opens = _opens(keys[order])
-        if np.array_equal(opens, _opens(packed >> bits)):  # no two keys share a hash
-            return order, opens
-    order = np.argsort(keys)
-    return order, _opens(keys[order])
-
-
-def _opens(ordered: NDArray[Any]) -> Bools:
-    return np.append(True, ordered[1:] != ordered[:-1])
 
 
 def object_array(items: Sequence[Any]) -> NDArray[np.object_]:

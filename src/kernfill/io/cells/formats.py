@@ -16,7 +16,6 @@ from kernfill.io.cells.dates import (
     guess_dates,
 )
 from kernfill.io.cells.distinct import Cells
-from kernfill.io.cells.habits import Habits
 from kernfill.io.cells.numbers import (
     MAX_DECIMALS,
     NumberFormat,
@@ -24,13 +23,14 @@ from kernfill.io.cells.numbers import (
     guess_numbers,
     has_leading_zeros,
 )
-from kernfill.io.options import ReadOptions, tokens_for
+from kernfill.io.options import Habits, ReadOptions, tokens_for
 
 Spelling = NumberFormat | DateFormat | BooleanFormat
 
 _MAX_SHAPES = 5_000
 """Numbers and dates have fewer; free text is not worth matching."""
 _FEW_LEVELS = 12
+"""So few whole numbers may be the levels of a scale, among which a word is one more."""
 _SPECIMEN_DAY = 19_753
 """31 January 2024, which can be read in one order only."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.column import Guess
 from kernfill.io.cells.distinct import Cells
-from kernfill.io.cells.habits import Habits
+from kernfill.io.options import Habits
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽₺]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|SEK|NOK|DKK|PLN)"
 _NUMBER = re.compile(

@@ -46,14 +46,11 @@ def read_cells(
         labels = tuple(cells.originals[code] for code in np.flatnonzero(present).tolist())
         values = np.cumsum(present) - 1.0
     observed = present & ~np.isnan(values) & (sides == 0)
-    example = cells.originals[0] if cells.only_strings and observed.any() else None
-    if not cells.only_strings and observed.any():
+    example = None
+    if observed.any():
         native = observed & cells.objects
-        typical = (
-            native
-            if 2 * cells.counts[native].sum() >= cells.counts[observed].sum()
-            else (observed & ~native)
-        )
+        mostly_native = 2 * cells.counts[native].sum() >= cells.counts[observed].sum()
+        typical = native if mostly_native else observed & ~native
         example = cells.originals[int(np.argmax(cells.counts * typical))]
         if isinstance(example, bool) and form.holds == "boolean":
             labels = ()
@@ -92,13 +89,10 @@ def _stray_note(
     row = int(np.argmax(cells.spread(strays, False)))
     first = _listed([str(cells.originals[cells.codes[row]]).strip()])
     kind = "value" if form.holds == "nothing" else form.holds
-    if count == 1:
-        finding = f"{first} ({place(row)}) is not a {kind}, and is left as it is"
-    else:
-        finding = (
-            f"{count:,} cells such as {first} ({place(row)}) are not {kind}s, "
-            "and are left as they are"
-        )
+    finding = f"{first} ({place(row)}) is not a {kind}, and is left as it is"
+    if count > 1:
+        cells_like = f"{count:,} cells such as {first} ({place(row)})"
+        finding = f"{cells_like} are not {kind}s, and are left as they are"
     return Guess(finding, f"the other cells are {kind}s", f"--na {first}", notable=True)
 
 

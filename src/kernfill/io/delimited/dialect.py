@@ -7,7 +7,7 @@ import numpy as np
 
 from kernfill.data.column import Guess
 from kernfill.io.delimited.records import Dialect, Records, scan
-from kernfill.io.layout import SAMPLE_ROWS, usual_width
+from kernfill.io.grid import SAMPLE_ROWS, usual_width
 from kernfill.io.options import WHITESPACE
 
 # On a tie the rarer mark wins: commas also stand in numbers and prose.
@@ -71,9 +71,8 @@ def _refined(sample: bytes, separator: str | None, final: bool) -> Records:
 
 
 def _opens_with_space(records: Records) -> bool:
-    starts, ends = records.spans(np.flatnonzero(records.widths > 1), 1)
-    opening = np.frombuffer(records.data, np.uint8)[starts[ends > starts]]
-    return len(opening) > 0 and bool(np.mean(opening == ord(" ")) > 0.8)
+    fields = list(filter(None, records.fields(np.flatnonzero(records.widths > 1), 1)))
+    return sum(field.startswith(b" ") for field in fields) > 0.8 * len(fields)
 
 
 def _widths(records: Records) -> list[int]:
@@ -81,7 +80,7 @@ def _widths(records: Records) -> list[int]:
     widths = records.widths.tolist()
     return [
         widths[record]
-        for record in np.flatnonzero(~records.blank())[:SAMPLE_ROWS].tolist()
+        for record in np.flatnonzero(~records.blank)[:SAMPLE_ROWS].tolist()
         if not records.data.startswith((b"#", b"```"), records.offset(record))
     ] or widths[:1]
 

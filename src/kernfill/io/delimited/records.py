@@ -1,15 +1,19 @@
 """Find every field of a delimited text, without copying any."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from kernfill.arrays import Bools, Ints
+from kernfill.errors import InputError
+from kernfill.io import limits
 from kernfill.io.options import WHITESPACE
 
 _BLOCK = 2**22
+"""Bytes scanned at a time, so that the temporary arrays stay in the cache."""
 _LINE_FEED, _RETURN, _SPACE, _TAB = b"\n\r \t"
 
 
@@ -60,8 +64,9 @@ class Records:
     """Field k lies between marks k and k + 1: each is a separator or the end of a line."""
     firsts: Ints
     """Record r has the fields from `firsts[r]` up to `firsts[r + 1]`."""
-    unclosed: int | None
+    unclosed: int | None = None
     """Where a quote opens and never closes. The records end before its own."""
+    lines_before: int = 0
 
     def __len__(self) -> int:
         return len(self.firsts) - 1
@@ -74,12 +79,32 @@ class Records:
         """Where a record begins; for the one past the last, where that ends."""
         return min(int(self.marks[self.firsts[record]]) + 1, len(self.data))
 
+    def line(self, offset: int) -> int:
+        return self.lines_before + line_ends(self.data, offset) + 1
+
+    def line_of(self, record: int) -> int:
+        return self.line(self.offset(record))
+
+    def checked(self, source: str) -> "Records":
+        if self.unclosed is not None:
+            raise InputError(
+                f"{source}, line {self.line(self.unclosed)}: a quote opens and is not closed; "
+                'close it, and write a quote inside quotes twice ("")'
+            )
+        for field in np.flatnonzero(np.diff(self.marks) > limits.MAX_FIELD_BYTES + 1).tolist():
+            raise limits.field_too_long(source, self.line(int(self.marks[field]) + 1))
+        return self
+
     def sliced(self, start: int, stop: int) -> "Records":
         begin, firsts = self.offset(start), self.firsts[start : stop + 1]
-        marks = self.marks[firsts[0] : firsts[-1] + 1] - begin
-        return Records(
-            self.data[begin : self.offset(stop)], self.dialect, marks, firsts - firsts[0], None
-        )
+        data, marks = self.data[begin : self.offset(stop)], self.marks[firsts[0] : firsts[-1] + 1]
+        marks = marks - begin if begin else marks
+        return replace(self, data=data, marks=marks, firsts=firsts - firsts[0])
+
+    def fields(self, records: Ints, position: int) -> Iterator[bytes]:
+        """One field of each record, quotes included."""
+        starts, ends = self.spans(records, position)
+        return map(self.data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
 
     def spans(self, records: Ints, positions: Ints | int) -> tuple[Ints, Ints]:
         """Where fields begin and end, quotes included."""
@@ -102,6 +127,7 @@ class Records:
             for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
         ]
 
+    @cached_property
     def blank(self) -> Bools:
         """Which records hold nothing but separators, space and empty quotes."""
         nothing = self.dialect.separator_bytes + self.dialect.quote.encode() + b" \t\r\n\0\x1a"
@@ -115,12 +141,9 @@ class Records:
             suspects = suspects[is_nothing[buffer[at]]]
         blank = np.zeros(len(self), bool)
         quote = self.dialect.quote.encode()
-        blank[suspects] = [
-            not (text := self.data[start:end]).strip(nothing) and 3 * quote not in text
-            for start, end in zip(
-                bounds[suspects].tolist(), bounds[suspects + 1].tolist(), strict=True
-            )
-        ]
+        spans = map(slice, bounds[suspects].tolist(), bounds[suspects + 1].tolist())
+        texts = map(self.data.__getitem__, spans)
+        blank[suspects] = [not text.strip(nothing) and 3 * quote not in text for text in texts]
         return blank
 
 
@@ -147,10 +170,8 @@ def scan(data: bytes, dialect: Dialect, final: bool = True) -> Records:
         is_end[returns[(following != _LINE_FEED) & ~undecided]] = True
         is_mark = is_end.copy()
         if separators is not None:
-            within = separators[
-                np.searchsorted(separators, start) : np.searchsorted(separators, end)
-            ]
-            is_mark[within - start] = True
+            first, last = np.searchsorted(separators, [start, end])
+            is_mark[separators[first:last] - start] = True
         elif dialect.separator is not None:
             is_mark |= block == ord(dialect.separator)
         found = np.flatnonzero(is_mark)
@@ -183,11 +204,9 @@ def _quotes(data: bytes, dialect: Dialect) -> tuple[Ints, int | None]:
     if quote not in data:
         return np.zeros(0, np.intp), None
     buffer = np.frombuffer(data, np.uint8)
+    starts = range(0, len(data), _BLOCK)
     quotes = np.concatenate(
-        [
-            np.flatnonzero(buffer[start : start + _BLOCK] == quote[0]) + start
-            for start in range(0, len(data), _BLOCK)
-        ]
+        [np.flatnonzero(buffer[s : s + _BLOCK] == quote[0]) + s for s in starts]
     )
     # In a file that keeps to RFC 4180, quotes simply alternate.
     is_edge = np.zeros(256, bool)

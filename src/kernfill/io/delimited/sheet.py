@@ -1,169 +1,122 @@
 """A delimited text as a sheet."""
 
-import gzip
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Sequence
 
 import numpy as np
 
 from kernfill.arrays import Bools, Ints
-from kernfill.data.column import Fill, Guess
+from kernfill.data.column import Fill
 from kernfill.errors import InputError
 from kernfill.io.cells.distinct import Cells, factorize
-from kernfill.io.cells.formats import ColumnFormat, contradicted, guess_format
-from kernfill.io.cells.reading import Reading, read_cells
 from kernfill.io.cells.writing import as_texts
-from kernfill.io.delimited.dialect import guess_dialect
-from kernfill.io.delimited.encoding import check_is_table, guess_encoding
-from kernfill.io.delimited.fields import distinct_fields, replaced
-from kernfill.io.delimited.plan import Part, Plan, data_rows, make_plan
-from kernfill.io.delimited.records import scan
-from kernfill.io.lazy import LazySheet
-from kernfill.io.options import WHITESPACE, ReadOptions
+from kernfill.io.delimited.records import Records
+from kernfill.io.delimited.table import Header
+from kernfill.io.options import WHITESPACE
+from kernfill.io.sheet import SourceSheet
 
-_BLOCK = 2**23
+SMALL_BYTES = 2**21
+"""Python finds the distinct fields of such a text in less time than importing Arrow takes."""
+_BATCH = 2**16
+"""Fields replaced at a time: each takes a Python object meanwhile."""
 
 
-class DelimitedSheet(LazySheet):
-    def __init__(
-        self,
-        plan: Plan,
-        part: Part,
-        body: int,
-        spacers: Bools,
-        guesses: tuple[Guess, ...] = (),
-        packed: bytes | None = None,
-    ) -> None:
-        """The rows are the records from `body` on, one for each of `spacers`.
-
-        `packed` is the gzipped file, which comes back as it is when nothing is filled.
-        """
-        super().__init__(plan.source, plan.names, spacers, plan.guesses + guesses)
-        self._plan, self._part, self._body, self._packed = plan, part, body, packed
+class DelimitedSheet(SourceSheet):
+    def __init__(self, header: Header, records: Records, body: int, spacers: Bools) -> None:
+        """The rows are the records from `body` on, one for each of `spacers`."""
+        super().__init__(header.source, header.names, spacers, header.options)
+        self.guesses, self.habits, self.formats = header.guesses, header.habits, header.formats
+        self._encoding, self._records, self._body = header.encoding, records, body
         self._rows = np.flatnonzero(~spacers)
 
     def place(self, row: int) -> str:
-        return f"line {self._part.line_of(self._body + row)}"
+        return f"line {self._records.line_of(self._body + row)}"
+
+    def settle_formats(self) -> None:
+        """Let these rows decide the formats, for all the chunks that share the header."""
+        for position in range(len(self.names)):
+            self._format(position, self._cells(position))
 
     def _cells(self, position: int) -> Cells:
-        records = self._part.records
-        dialect, encoding = records.dialect, self._plan.encoding.working
-        spans = records.spans(self._body + self._rows, position)
-        fields, found = distinct_fields(records.data, *spans)
-        texts = [field.decode(encoding, "replace") for field in fields]
-        if dialect.padded or dialect.quote in "".join(texts):
-            texts, merged = factorize(list(map(dialect.unquoted, texts)))
+        dialect = self._records.dialect
+        fields, found = distinct_fields(self._records, self._body + self._rows, position)
+        texts = [field.decode(self._encoding.working, "replace") for field in fields]
+        joined = "".join(texts)
+        if dialect.padded or dialect.quote in joined or "\0" in joined:
+            texts, merged = factorize([dialect.unquoted(text.rstrip("\0")) for text in texts])
             found = merged[found]
         codes = np.full(len(self.blank_rows), -1)
         codes[self._rows] = found
         return Cells(texts, codes, only_strings=True)
 
-    def settle_formats(self) -> None:
-        """Let these rows decide the formats, for all the chunks that share the plan."""
-        for position in range(len(self.names)):
-            self._format(position, self._cells(position))
-
-    def _format(self, position: int, cells: Cells) -> ColumnFormat:
-        plan, name = self._plan, self.names[position]
-        form = plan.formats.get(position)
-        if form is None or form.holds == "nothing":
-            form = plan.formats[position] = guess_format(name, cells, plan.options, plan.habits)
-        elif option := contradicted(form, cells):
-            raise InputError(
-                f"{self.source}, from {self.place(0)}: column {name!r} shows that its earlier rows "
-                f"were read the wrong way; run again with {option}"
-            )
-        return form
-
-    def _read(self, position: int) -> Reading:
-        cells = self._cells(position)
-        form = self._format(position, cells)
-        return read_cells(self.names[position], cells, form, self._plan.options, self.place)
-
-    def filled(self, fills: Sequence[Fill]) -> bytes:
-        plan, records = self._plan, self._part.records
-        data = records.data
-        fills = [fill for fill in fills if len(fill.rows)]
+    def _filled(self, fills: Sequence[Fill]) -> bytes:
+        data = self._records.data
         if fills:
-            texts: list[bytes] = []
-            starts, ends, codes = [], [], []
-            for fill in fills:
-                start, end, fields, which = self._new_fields(fill)
-                starts.append(start)
-                ends.append(end)
-                codes.append(which + len(texts))
-                texts += fields
-            spans = np.concatenate(starts), np.concatenate(ends)
-            data = replaced(data, *spans, texts, np.concatenate(codes))
-        elif self._packed is not None:
-            return self._packed
-        data = plan.encoding.from_working(data)
-        if self._part.first and plan.encoding.mark:
-            data = plan.encoding.mark + data
-        return gzip.compress(data, compresslevel=6, mtime=0) if plan.zipped else data
+            data = _replaced(data, *map(np.concatenate, zip(*map(self._edits, fills), strict=True)))
+        mark = b"" if self._records.lines_before else self._encoding.mark
+        return mark + self._encoding.from_working(data)
 
-    def _new_fields(self, fill: Fill) -> tuple[Ints, Ints, list[bytes], Ints]:
-        records, habits = (
-            self._part.records,
-            self._plan.habits.or_else(self._plan.options.conventions),
-        )
-        dialect, reading = records.dialect, self.reading(fill.position)
-        starts, ends = records.spans(self._body + np.asarray(fill.rows), fill.position)
-        texts, codes = as_texts(fill, reading, "," if habits.continental else ".")
-        padding = " " * (dialect.padded and fill.position > 0)
-        if dialect.separator == WHITESPACE:  # keep the indent, and so most of the alignment
-            spans = zip(starts.tolist(), ends.tolist(), strict=True)
-            lengths = [len(records.data[start:end].lstrip(b" \t")) for start, end in spans]
-            starts = ends - np.array(lengths, np.intp)
-            padding = ""
+    def _edits(self, fill: Fill) -> tuple[Ints, Ints, np.typing.NDArray[np.object_]]:
+        """Where each of the fill's fields starts and ends, and its new bytes."""
+        records, rows = self._records, self._body + np.asarray(fill.rows)
+        mark = "," if self.habits.or_else(self.options.conventions).continental else "."
+        texts, codes = as_texts(fill, self.reading(fill.position), mark)
+        starts, ends = records.spans(rows, fill.position)
+        padding = " " * (records.dialect.padded and fill.position > 0)
+        if records.dialect.separator == WHITESPACE:  # keep the indent, and so most of the alignment
+            lengths = [len(field.lstrip(b" \t")) for field in records.fields(rows, fill.position)]
+            starts, padding = ends - np.array(lengths, np.intp), ""
         always = self._all_quoted(fill)
+        texts = [padding + records.dialect.quoted(text, always) for text in texts]
         try:
-            fields = [
-                (padding + dialect.quoted(text, always)).encode(self._plan.encoding.working)
-                for text in texts
-            ]
-            self._plan.encoding.from_working(b"".join(fields))
+            "".join(texts).encode(self._encoding.name)
         except UnicodeEncodeError as error:
             raise InputError(
-                f"{self.source} is in {self._plan.encoding.name}, which cannot hold the "
+                f"{self.source} is in {self._encoding.name}, which cannot hold the "
                 f"{error.object[error.start]!r} of a fill for column "
                 f"{self.names[fill.position]!r}: save the file as UTF-8"
             ) from None
-        return starts, ends, fields, codes
+        fields = [text.encode(self._encoding.working) for text in texts]
+        return starts, ends, np.array(fields, object)[codes]
 
     def _all_quoted(self, fill: Fill) -> bool:
-        """Whether the column's values all have quotes; if it has no values, its gaps."""
-        records = self._part.records
+        """Whether the column's first values all have quotes; if it has no values, its gaps."""
         rows: Ints = np.flatnonzero(~np.isnan(self.reading(fill.position).column.values))
         rows = (rows if len(rows) else np.asarray(fill.rows))[:200]
-        quote = records.dialect.quote.encode()
-        spans = zip(*records.spans(self._body + rows, fill.position), strict=True)
-        return all(records.data[start:end].lstrip().startswith(quote) for start, end in spans)
+        fields = self._records.fields(self._body + rows, fill.position)
+        quote = self._records.dialect.quote.encode()
+        return all(field.lstrip().startswith(quote) for field in fields)
 
 
-def read_delimited(
-    source: str, data: bytes, options: ReadOptions, packed: bytes | None = None
-) -> DelimitedSheet:
-    def blocks() -> Iterator[bytes]:
-        return (data[start : start + _BLOCK] for start in range(0, len(data), _BLOCK))
+def distinct_fields(records: Records, rows: Ints, position: int) -> tuple[list[bytes], Ints]:
+    """A column's distinct fields in order of appearance, and each row's position among them."""
+    if len(records.data) <= SMALL_BYTES or not len(rows):
+        return factorize(list(records.fields(rows, position)))
+    import pyarrow as pa
 
-    encoding = guess_encoding(blocks, options.encoding)
-    data = data[len(encoding.mark) :]
-    if encoding.direct:
-        check_is_table(source, data)
-    if options.encoding or encoding.mark or not encoding.direct:  # else the guess has checked it
-        data = b"".join(encoding.to_working(source, blocks()))
-    check_is_table(source, data)
-    dialect, guesses = guess_dialect(data, options.separator)
-    part = Part(scan(data, dialect))
-    plan, body = make_plan(source, part, encoding, packed is not None, options, guesses)
-    spacers, guesses = data_rows(plan, part, body)
-    if not len(spacers):
-        raise no_rows(source, part, body)
-    return DelimitedSheet(plan, part, body, spacers, guesses, packed)
+    # The text, uncopied, as an array of the fields and of what lies between them.
+    offsets = np.column_stack(records.spans(rows, position)).astype(np.int64).ravel()
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(records.data)]
+    pieces = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+    every_other = [None, pa.py_buffer(b"\x55" * len(rows))]  # pa.array would import pandas
+    fields = pieces.filter(pa.Array.from_buffers(pa.bool_(), len(pieces), every_other))
+    encoded = fields.dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices)
 
 
-def no_rows(source: str, part: Part, body: int) -> InputError:
-    return InputError(
-        f"{source} has a header on line {part.line_of(max(body - 1, 0))} but no rows below it: "
-        "check the export, or --header-line"
-    )
+def _replaced(
+    data: bytes, starts: Ints, ends: Ints, fields: np.typing.NDArray[np.object_]
+) -> bytes:
+    """The data with a field in place of each span; spans must not overlap."""
+    order = np.argsort(starts, kind="stable")
+    result, done = io.BytesIO(), 0
+    for first in range(0, len(order), _BATCH):
+        batch = order[first : first + _BATCH]
+        resumes = [done, *ends[batch].tolist()]
+        done = resumes.pop()
+        pieces = [b""] * (2 * len(batch))
+        pieces[::2] = [data[a:b] for a, b in zip(resumes, starts[batch].tolist(), strict=True)]
+        pieces[1::2] = fields[batch].tolist()
+        result.write(b"".join(pieces))
+    result.write(memoryview(data)[done:])
+    return result.getvalue()

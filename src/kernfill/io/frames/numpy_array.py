@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernfill.data.column import Fill
 from kernfill.errors import InputError
-from kernfill.io.cells.distinct import Cells
-from kernfill.io.frames.sheet import FrameSheet, Typed, Unpacked, thawed
+from kernfill.io.frames.sheet import FrameSheet
 from kernfill.io.options import ReadOptions
 
 TYPED_KINDS = "fiubmM"
@@ -22,38 +22,30 @@ class ArraySheet(FrameSheet):
                 f"an array of shape {array.shape} and type {array.dtype} is not a table: give a "
                 "two-dimensional array of numbers, text or objects, or a data frame"
             )
-        super().__init__("the array", range(array.shape[1]), len(array), options)
-        self._array = array
+        super().__init__("the array", array, range(array.shape[1]), options)
 
-    def _unpack(self, position: int) -> Unpacked:
-        values = np.asarray(self._array)[:, position]
-        null = np.ma.getmaskarray(self._array[:, position]).reshape(-1)
-        if values.dtype.kind in TYPED_KINDS:
-            return Typed(values, null | (values != values))
-        objects = values.astype(object)
-        objects[null] = None
-        return Cells.of(objects.tolist())
+    def _column(self, position: int) -> Any:
+        null = np.ma.getmaskarray(self.frame[:, position]).reshape(-1)
+        return from_numpy(np.asarray(self.frame)[:, position], null)
 
-    def filled(self, fills: Sequence[Fill]) -> NDArray[Any]:
-        dtype = self._array.dtype
-        own = dtype if dtype.kind in TYPED_KINDS else None
-        changes = []
-        for fill in fills:
-            if len(fill.rows):
-                values = self._new_values(fill, own)
-                if dtype.kind == "O":
-                    values = thawed(values, np.asarray(self._array)[:, fill.position].tolist())
-                elif own is None:
-                    values = values.astype(str)
-                elif dtype.kind in "fiu" and values.dtype == object:
-                    numeric = all(isinstance(value, int | float) for value in values)
-                    values = np.array(values.tolist()) if numeric else values
-                    if numeric and np.array_equal(values.astype(dtype), values):
-                        values = values.astype(dtype)
-                changes.append((fill, values))
-        result = self._array.astype(np.result_type(dtype, *{new.dtype for _, new in changes}))
+    def _filled(self, fills: Sequence[Fill]) -> Any:
+        dtype = self.frame.dtype
+        news = [self._filled_column(fill).take(fill.rows) for fill in fills]
+        news = [new.to_numpy(False) if isinstance(new, pa.Array) else new for new in news]
+        news = [new.astype(str) if dtype.kind in "UT" else new for new in news]
+        result = self.frame.astype(np.result_type(dtype, *{new.dtype for new in news}))
         if isinstance(result, np.ma.MaskedArray):
             result.unshare_mask().soften_mask()
-        for fill, values in changes:
-            result[fill.rows, fill.position] = values
+        for fill, new in zip(fills, news, strict=True):
+            result[fill.rows, fill.position] = new
         return result
+
+
+def from_numpy(values: NDArray[Any], null: Any = False) -> Any:
+    """In the form that a `FrameSheet` takes."""
+    if values.dtype.kind not in TYPED_KINDS or values.dtype.itemsize > 8:
+        return np.where(null, np.array(None), values.astype(object))
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    if values.dtype.kind in "mM":  # Arrow has no unit longer than a second
+        values = values.astype(np.promote_types(values.dtype, f"{values.dtype.kind}8[s]"))
+    return pa.array(values, mask=null | (values != values))

@@ -144,57 +144,39 @@ class Markup:
         tags = self._row.finditer(self._xml)
         return {int(attribute(tag[0], b"r") or 0) - 1: tag for tag in tags}
 
-    def _cells_of(self, row: int) -> tuple[dict[int, re.Match[bytes]], int]:
-        """The cells of a row that exists, by column, and where they end."""
-        tag = self._rows[row]
-        if tag[0].endswith(b"/>"):
-            return {}, tag.end()
+    def _cells_of(self, row: int) -> tuple[dict[int, bytes], int]:
+        """The cells of a row by column, and where they end."""
+        tag = self._rows.get(row)
+        if tag is None or tag[0].endswith(b"/>"):
+            return {}, 0
         end = self._xml.index(b"</%brow" % self._prefix, tag.end())
         cells = list(self._cell.finditer(self._xml, tag.end(), end))
-        by_column = {_position(attribute(cell[1], b"r"))[1]: cell for cell in cells}
+        by_column = {_position(attribute(cell[1], b"r"))[1]: cell[0] for cell in cells}
         return by_column, cells[-1].end() if cells else tag.end()
 
     def style_at(self, row: int, column: int) -> int | None:
-        cell = self._cells_of(row)[0].get(column) if row in self._rows else None
-        return int(attribute(cell[1], b"s") or 0) if cell else None
+        return _style(self._cells_of(row)[0].get(column))
 
     def patched(self, cells: Mapping[int, Mapping[int, tuple[bytes, Restyle]]]) -> bytes:
         """`cells[row][column]` is what `content` gave, and how to style it."""
-        edits: list[tuple[int, int, bytes]] = []
+        pieces, done, prefix = [], 0, self._prefix
         for row in sorted(cells):
-            present, end = self._cells_of(row) if row in self._rows else ({}, 0)
-            changes = []
+            own, end = self._cells_of(row)
             for column, (content, restyle) in sorted(cells[row].items()):
-                old = present.get(column)
-                style = restyle(int(attribute(old[1], b"s") or 0) if old else None)
-                new = b'<%bc r="%b" s="%d"%b' % (
-                    self._prefix,
-                    _reference(row, column),
-                    style,
-                    content,
-                )
-                if old:
-                    changes.append((*old.span(), new))
-                else:
-                    at = next((present[later].start() for later in present if later > column), end)
-                    changes.append((at, at, new))
-            if not present and (row not in self._rows or self._rows[row][0].endswith(b"/>")):
-                changes = [self._whole_row(row, b"".join(new for _, _, new in changes))]
-            edits += changes
-        pieces: list[bytes] = []
-        done = 0
-        for start, end, new in sorted(edits, key=lambda edit: edit[:2]):
-            pieces += (self._xml[done:start], new)
+                style, reference = restyle(_style(own.get(column))), _reference(row, column)
+                own[column] = b'<%bc r="%b" s="%d"%b' % (prefix, reference, style, content)
+            inner = b"".join(own[column] for column in sorted(own))
+            tag = next(self._rows[later] for later in range(row, _ROWS) if later in self._rows)
+            if end:
+                start = tag.end()
+            elif row in self._rows:  # it closes itself
+                start, end, inner = tag.end() - 2, tag.end(), b">%b</%brow>" % (inner, prefix)
+            else:
+                start = end = tag.start()
+                inner = b'<%brow r="%d">%b</%brow>' % (prefix, row + 1, inner, prefix)
+            pieces += [self._xml[done:start], inner]
             done = end
         return b"".join([*pieces, self._xml[done:]])
-
-    def _whole_row(self, row: int, cells: bytes) -> tuple[int, int, bytes]:
-        closing = b"</%brow>" % self._prefix
-        if tag := self._rows.get(row):
-            return *tag.span(), tag[0][:-2] + b">" + cells + closing
-        following = next(later for later in range(row, _ROWS + 1) if later in self._rows)
-        at = self._rows[following].start()
-        return at, at, b'<%brow r="%d">%b%b' % (self._prefix, row + 1, cells, closing)
 
     def content(self, value: object, counts_from_1904: bool) -> bytes:
         """A cell from its type on. A string is inline, so that `=1+1` is never a formula."""
@@ -208,6 +190,10 @@ class Markup:
             template = ' t="inlineStr"><{0}is><{0}t xml:space="preserve">{1}</{0}t></{0}is></{0}c>'
             text = escape(_UNWRITABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value)))
         return template.format(self._prefix.decode(), text).encode()
+
+
+def _style(cell: bytes | None) -> int | None:
+    return None if cell is None else int(attribute(cell.partition(b">")[0], b"s") or 0)
 
 
 def _reference(row: int, column: int) -> bytes:

@@ -60,11 +60,8 @@ class Package:
                 hidden = sheet.get("state", "visible") != "visible"
                 self.worksheets.append(Worksheet(sheet.attrib["name"], parts[link], hidden))
         self.styles = next((parts[link] for link in kinds if kinds[link] == "styles"), None)
-        properties = workbook.find("{*}workbookPr")
-        self.counts_from_1904 = properties is not None and properties.get("date1904") in (
-            "1",
-            "true",
-        )
+        eras = [found.get("date1904") for found in workbook.iterfind("{*}workbookPr")]
+        self.counts_from_1904 = "1" in eras or "true" in eras
         self._check_string_count()
 
     def read(self, part: str) -> bytes:

@@ -24,7 +24,7 @@ class Styles:
             check_well_formed(xml)
         found = re.search(rb"<(\w+:|)cellXfs\b[^>]*(?<!/)>", xml or b"")
         self._xml, self._prefix = (xml, found[1]) if xml and found else (_PLAIN, b"")
-        if not self._list(b"fills"):
+        if not re.search(self._element(b"fills"), self._xml):
             before = rb"<%b(?:borders|cellStyleXfs|cellXfs)\b" % self._prefix
             self._xml = re.sub(before, rb"<%bfills/>\g<0>" % self._prefix, self._xml, count=1)
         self._fills = self._items(b"fills", b"fill")
@@ -44,13 +44,9 @@ class Styles:
         name = self._prefix + name
         return rb"(?s)<%b(?=[\s/>])[^>]*?(?:/>|>(.*?)</%b\s*>)" % (name, name)
 
-    def _list(self, name: bytes) -> re.Match[bytes] | None:
-        return re.search(self._element(name), self._xml)
-
     def _items(self, name: bytes, item: bytes) -> list[bytes]:
-        found = self._list(name)
-        inside = found and found[1]
-        return [each[0] for each in re.finditer(self._element(item), inside or b"")]
+        found = re.search(self._element(name), self._xml)
+        return [each[0] for each in re.finditer(self._element(item), (found and found[1]) or b"")]
 
     def _format(self, style: int) -> bytes:
         return self._formats[style if 0 <= style < len(self._formats) else 0]
@@ -80,11 +76,6 @@ class Styles:
             if found := re.search(self._element(name), xml):
                 tag = with_attribute(found[0].partition(b">")[0] + b">", b"count", len(items))
                 inner = tag.replace(b"/>", b">") + b"".join(items)
-                xml = b"%b%b</%b%b>%b" % (
-                    xml[: found.start()],
-                    inner,
-                    self._prefix,
-                    name,
-                    xml[found.end() :],
-                )
+                closing = b"</%b%b>" % (self._prefix, name)
+                xml = xml[: found.start()] + inner + closing + xml[found.end() :]
         return xml

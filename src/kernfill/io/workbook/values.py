@@ -1,9 +1,7 @@
 """Choose a worksheet, and lay out its values."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +16,7 @@ from kernfill.io.workbook.package import Package, Worksheet
 
 
 @dataclass(frozen=True, eq=False)
-class Grid:
+class UsedRange:
     """The used part of a worksheet. An empty cell is ""."""
 
     worksheet: Worksheet
@@ -26,28 +24,14 @@ class Grid:
     top: int
     left: int
     values: NDArray[np.object_]
+    """(rows, columns), as are the masks."""
     formulas: Bools
     covered: Bools
     """The cells that a merged cell hides."""
+    guesses: tuple[Guess, ...] = ()
 
 
-@contextmanager
-def damage_reported(source: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except BaseException as error:
-        # A panic in calamine is not an Exception, and has no class to import.
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-            raise
-        raise InputError(
-            f"{source} is a damaged or incomplete workbook ({str(error)[:100]}): "
-            "open it in a spreadsheet and save it again"
-        ) from error
-
-
-def choose_grid(source: str, package: Package, wanted: str | None) -> tuple[Grid, list[Guess]]:
+def choose_range(source: str, package: Package, wanted: str | None) -> UsedRange:
     """Unless one is `wanted`, the first visible worksheet that holds a table."""
     sheets = package.worksheets
     names = ", ".join(repr(sheet.name) for sheet in sheets)
@@ -68,14 +52,14 @@ def choose_grid(source: str, package: Package, wanted: str | None) -> tuple[Grid
             break
     if chosen is None:
         raise InputError(f"{source} is empty: it needs a header and at least one row")
-    guesses = []
-    if wanted is None and len(sheets) > 1:
-        reason = f"it is the first of {names} to hold a table"
-        guesses.append(Guess(f"the sheet is {chosen[0].name!r}", reason, "--sheet", notable=True))
-    return _grid(source, package, *chosen), guesses
+    reason = f"it is the first of {names} to hold a table"
+    guess = Guess(f"the sheet is {chosen[0].name!r}", reason, "--sheet", notable=True)
+    return replace(_values(source, package, *chosen), guesses=(guess,) * (len(sheets) > 1))
 
 
-def _grid(source: str, package: Package, sheet: Worksheet, markup: Markup, area: Area) -> Grid:
+def _values(
+    source: str, package: Package, sheet: Worksheet, markup: Markup, area: Area
+) -> UsedRange:
     rows, columns = area
     if len(rows) * len(columns) > limits.MAX_WORKSHEET_CELLS:
         raise InputError(
@@ -107,4 +91,4 @@ def _grid(source: str, package: Package, sheet: Worksheet, markup: Markup, area:
         first_column = values[within((part[0], part[1][:1]))]
         if first_column.size:  # a label merged down several rows holds for each of them
             first_column[1:] = first_column[0]
-    return Grid(sheet, markup, rows.start, columns.start, values, formulas, covered)
+    return UsedRange(sheet, markup, rows.start, columns.start, values, formulas, covered)

@@ -1,17 +1,23 @@
 """Where the table is in a grid of text: below titles, above totals and footnotes."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+import numpy as np
+
+from kernfill.arrays import Bools
 from kernfill.data.column import Guess
+from kernfill.errors import InputError
 from kernfill.io.cells.missing import AMONG_NUMBERS
 
 Row = Sequence[str]
 """The fields of one line, without quotes or outer space."""
 
+# Enough to judge a header and a foot by, and few enough to cost nothing.
 SAMPLE_ROWS = 200
 SAMPLE_COLUMNS = 100
 TAIL_ROWS = 30
@@ -24,70 +30,88 @@ _TOTAL = re.compile(
 _REMARK = re.compile(r"#(?!\d|N/A)|```|\(\d+ rows?")
 
 
-@dataclass(frozen=True)
-class Head:
-    header: int | None
-    """The row of names, if there is one."""
-    body: int
-    """The first row of data."""
-    guesses: tuple[Guess, ...] = ()
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The lines of a text, or the rows of a worksheet."""
+
+    source: str
+    unit: str
+    """What the user calls one: "line" or "row"."""
+    number: Callable[[int], int]
+    """From a position to the number by which the user would look it up."""
+    row: Callable[[int], Row]
+    """Its first `SAMPLE_COLUMNS` fields."""
+    blank: Bools
+
+    def head(self, header_line: int | None, start: int = 0) -> tuple[int | None, int, list[Guess]]:
+        """The row of names if there is one, the first row of data, and what was guessed."""
+        if header_line:
+            start = bisect_left(range(len(self.blank)), header_line, key=self.number)
+            if start == len(self.blank) or self.number(start) != header_line or self.blank[start]:
+                where = f"{'on' if self.unit == 'line' else 'in'} {self.unit} {header_line}"
+                raise InputError(f"{self.source} has no names {where}: check --header-line")
+        elif not self.blank[start:].all():
+            start += int(np.argmin(self.blank[start:]))
+        rows = self._rows(start, min(start + SAMPLE_ROWS, len(self.blank)))
+        filled = [index for index, row in enumerate(rows) if any(row)]
+        if not filled:
+            raise InputError(f"{self.source} is empty: it needs a header and at least one row")
+        if header_line == 0:
+            return None, start + filled[0], []
+        later = [rows[index] for index in filled[1:]]
+        figures = _figure_columns(later[len(later) // 3 :])
+        header = 0 if header_line else _header(rows, filled, figures)
+        below = [rows[index] for index in filled if index > header]
+        number, body, guesses = self.number(start + header), start + header + 1, []
+        if not header_line and _is_data(rows[header], below, figures):
+            finding = "there is no header, so the columns are named 1, 2, ..."
+            reason = f"{self.unit} {number} looks like data"
+            return None, start + header, [Guess(finding, reason, f"--header-line {number}", True)]
+        if not header_line:
+            titled = header != filled[0]
+            why = "what stands above it is not part of the table" if titled else "it comes first"
+            guesses = [Guess(f"the header is {self.unit} {number}", why, "--header-line", titled)]
+        if len(below) > 2 and below[0] is rows[header + 1] and _is_units(below, figures):
+            finding = f"{self.unit} {self.number(body)} is left as it is"
+            guesses.append(Guess(finding, "it holds units or notes above numbers", notable=True))
+            body += 1
+        return start + header, body, guesses
+
+    def end(self, body: int, width: int) -> tuple[int, list[Guess]]:
+        """Where the data that begins at `body` ends: above blank rows, notes and totals."""
+        filled = body + np.flatnonzero(~self.blank[body:])
+        last = int(filled[-1]) + 1 if len(filled) else body
+        top = max(body, last - TAIL_ROWS)
+        rows, what = self._rows(top, last), ""
+
+        def above_blanks(end: int) -> int:
+            return max((at + 1 for at in range(end) if any(rows[at])), default=0)
+
+        end = start = above_blanks(len(rows))
+        while start and width > 1 and _is_note(rows[start - 1]):
+            start -= 1
+        apart = start > 0 and not any(rows[start - 1])
+        if start < end and (apart or all(is_remark(row) for row in rows[start:end])):
+            end, what = above_blanks(start), "notes"
+        if end > 2 and width > 1 and _is_total(rows[end - 1], rows[: end - 1]):
+            end, what = above_blanks(end - 1), "totals"
+        if not what:
+            return top + end, []
+        following = self.number(int(filled[filled >= top + end][0]))
+        finding = f"the table ends before {self.unit} {following}"
+        return top + end, [Guess(finding, f"what follows looks like {what}", notable=True)]
+
+    def _rows(self, start: int, stop: int) -> list[Row]:
+        """A row whose content all lies further right gets a stand-in for it."""
+        rows = {at: self.row(at) for at in range(start, stop)}
+        far = [at for at, row in rows.items() if len(row) >= SAMPLE_COLUMNS and not any(row)]
+        return list((rows | {at: [*rows[at], "0"] for at in far if not self.blank[at]}).values())
 
 
 def usual_width(widths: Sequence[int]) -> int:
     """The commonest number of fields; of equally common ones, the largest."""
     counts = Counter(widths)
     return max(counts, key=lambda width: (counts[width], width))
-
-
-def find_head(rows: Sequence[Row], numbers: Sequence[int], unit: str, given: int | None) -> Head:
-    """From the first rows, of which one at least has content.
-
-    `numbers` are what the user calls each row, `unit` is "line" or "row", and `given` is the
-    header's position if the user named it, or -1 for none.
-    """
-    filled = [index for index, row in enumerate(rows) if any(row)]
-    if given == -1:
-        return Head(None, filled[0])
-    later = [rows[index] for index in filled if index > (filled[0] if given is None else given)]
-    figures = _figure_columns(later[len(later) // 3 :])
-    header = _header(rows, filled, figures) if given is None else given
-    below = [rows[index] for index in filled if index > header]
-    place = f"{unit} {numbers[header]}"
-    guesses = []
-    if given is None and _is_data(rows[header], below, figures):
-        finding = "there is no header, so the columns are named 1, 2, ..."
-        override = f"--header-line {numbers[header]}"
-        return Head(None, header, (Guess(finding, f"{place} looks like data", override, True),))
-    if given is None:
-        titled = header != filled[0]
-        reason = "what stands above it is not part of the table" if titled else "it comes first"
-        guesses.append(Guess(f"the header is {place}", reason, "--header-line", notable=titled))
-    body = header + 1
-    if len(below) > 2 and below[0] is rows[body] and _is_units(below, figures):
-        finding = f"{unit} {numbers[body]} is left as it is"
-        guesses.append(Guess(finding, "it holds units or notes above numbers", notable=True))
-        body += 1
-    return Head(header, body, tuple(guesses))
-
-
-def find_foot(rows: Sequence[Row], width: int) -> tuple[int, str]:
-    """How many of these last rows are not data, and what they are if more than blank."""
-    end, what = len(rows), ""
-
-    def skip_blanks(end: int) -> int:
-        while end and not any(rows[end - 1]):
-            end -= 1
-        return end
-
-    end = start = skip_blanks(end)
-    while start and width > 1 and _is_note(rows[start - 1]):
-        start -= 1
-    apart = start > 0 and not any(rows[start - 1])
-    if start < end and (apart or all(is_remark(row) for row in rows[start:end])):
-        end, what = skip_blanks(start), "notes"
-    if end > 2 and width > 1 and _is_total(rows[end - 1], rows[: end - 1]):
-        end, what = skip_blanks(end - 1), "totals"
-    return len(rows) - end, what
 
 
 def is_remark(row: Row) -> bool:

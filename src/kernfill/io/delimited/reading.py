@@ -1,0 +1,103 @@
+"""Read a delimited text, whole or a few rows at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from kernfill.errors import InputError
+from kernfill.io import grid, limits
+from kernfill.io.delimited.dialect import guess_dialect
+from kernfill.io.delimited.encoding import check_is_table, guess_encoding
+from kernfill.io.delimited.records import Dialect, Records, line_ends, scan
+from kernfill.io.delimited.sheet import DelimitedSheet
+from kernfill.io.delimited.table import Header, data_rows, read_header
+from kernfill.io.options import ReadOptions
+from kernfill.io.sheet import File
+
+BLOCK_BYTES = 2**22
+HEAD_BYTES = 2**23
+"""At least so much of the file decides the format of each column."""
+
+
+def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[DelimitedSheet]:
+    def blocks_from(offset: int = 0, size: int | None = None) -> Iterator[bytes]:
+        file.stream.seek(offset)
+        return iter(partial(file.stream.read, size or BLOCK_BYTES), b"")
+
+    encoding = guess_encoding(blocks_from, options.encoding)
+    if encoding.direct:
+        check_is_table(file.name, next(blocks_from(len(encoding.mark)), b""))
+    blocks = encoding.to_working(file.name, blocks_from(len(encoding.mark), None if rows else -1))
+    text = _Text(file.name, blocks)
+    text.extend(HEAD_BYTES if rows else np.inf)
+    check_is_table(file.name, text.data)
+    dialect, guesses = guess_dialect(text.data, options.separator)
+    rows = rows or len(text.data) + 1
+    records = text.records(dialect, rows + grid.SAMPLE_ROWS + (options.header_line or 0))
+    header, body = read_header(file.name, records, encoding, options, guesses)
+    yield from _chunks(header, records, body, text, rows)
+    while not text.ended:
+        yield from _chunks(header, text.records(dialect, rows), 0, text, rows)
+
+
+class _Text:
+    """What has been read of the file, and not yet given out as chunks."""
+
+    def __init__(self, source: str, blocks: Iterator[bytes]) -> None:
+        self.source, self._blocks = source, blocks
+        self.data, self.ended, self.lines_before = b"", False, 0
+
+    def extend(self, size: float) -> None:
+        """By at least so many bytes, unless the file ends."""
+        pieces = [self.data]
+        while size > 0 and (block := next(self._blocks, None)) is not None:
+            pieces.append(block)
+            size -= len(block)
+        self.data, self.ended = b"".join(filter(None, pieces)), size > 0
+
+    def records(self, dialect: Dialect, wanted: int) -> Records:
+        """Read on until `wanted` records and a tail have content, or the file ends."""
+        wanted += grid.TAIL_ROWS
+        while True:
+            records = replace(scan(self.data, dialect, self.ended), lines_before=self.lines_before)
+            unfinished = len(self.data) - int(records.marks[-1])
+            if self.ended or (records.unclosed is not None and unfinished > limits.MAX_FIELD_BYTES):
+                return records.checked(self.source)
+            if unfinished > limits.MAX_FIELD_BYTES + 1:
+                raise limits.field_too_long(self.source, records.line(len(self.data)))
+            limits.check_columns(self.source, len(records.marks) - int(records.firsts[-1]) - 1)
+            found = int(np.count_nonzero(~records.blank))
+            if found > wanted:
+                return replace(records, unclosed=None).checked(self.source)
+            # Aim at the size that is needed, so that the data is not scanned again and again.
+            self.extend(len(self.data) * min(wanted / max(found, 1) - 0.95, 8) + 1)
+
+
+def _chunks(
+    header: Header, records: Records, body: int, text: _Text, rows: int
+) -> Iterator[DelimitedSheet]:
+    """Give out the `records` whose fate is clear. The first `body` of them are above the data."""
+    if not text.ended:
+        # The last rows wait, as only the end of the file can tell a row of totals from data.
+        ready = int(np.flatnonzero(~records.blank)[-1]) - grid.TAIL_ROWS - body
+        records = records.sliced(0, body + max(ready // rows, 1) * rows)
+    spacers, notes = data_rows(header, records, body, text.ended)
+    if not text.lines_before and not len(spacers):
+        raise InputError(
+            f"{text.source} has a header on line {records.line_of(max(body - 1, 0))} but no rows "
+            "below it: check the export, or --header-line"
+        )
+    if not text.lines_before and len(spacers) > rows:
+        DelimitedSheet(header, records, body, spacers).settle_formats()
+    for start in range(0, max(len(spacers), 1), rows):
+        closing = start + rows >= len(spacers)
+        opening = body + start if start else 0
+        chunk = records.sliced(opening, len(records) if closing else body + start + rows)
+        chunk = replace(chunk, lines_before=text.lines_before)
+        sheet = DelimitedSheet(header, chunk, body + start - opening, spacers[start : start + rows])
+        sheet.guesses += notes * closing
+        yield sheet
+        text.lines_before += line_ends(chunk.data, len(chunk.data))
+    text.data = text.data[len(records.data) :]
