@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from kernfill.data.coding import objects
 from kernfill.data.column import Fill
 from kernfill.io import ReadOptions
-from kernfill.io.cells.distinct import object_array
 from kernfill.io.sources import read_bytes
 
 
@@ -27,7 +27,7 @@ def fill_of(sheet, position, values, rows=None, holds=None):
     rows = np.flatnonzero(column.gaps) if rows is None else np.array(rows)
     holds = holds or column.holds
     values = values if isinstance(values, list) else [values] * len(rows)
-    array = object_array(values) if holds == "text" else np.array(values, float)
+    array = objects(values) if holds == "text" else np.array(values, float)
     return Fill(position, rows, array, holds)
 
 

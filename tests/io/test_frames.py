@@ -216,3 +216,9 @@ def test_parquet_keeps_its_schema_index_and_compression():
 def test_damaged_parquet_is_refused():
     with pytest.raises(InputError, match="damaged or incomplete Parquet"):
         read(parquet(every_dtype(gaps=True))[:-20])
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[D]", "float16", "longdouble", ">f8"])
+def test_an_array_keeps_a_dtype_that_arrow_lacks(dtype):
+    result = refilled(np.array([[3], [None]], dtype))
+    assert result.dtype.name == np.dtype(dtype).name and result[0] == result[1]

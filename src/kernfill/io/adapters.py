@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from kernfill.arrays import Floats
 from kernfill.data.building import Description
 from kernfill.data.coding import moments, objects
 from kernfill.data.column import Column, Fill, Holds, Sheet
@@ -158,22 +157,20 @@ def as_frame(sheet: Sheet, fills: Sequence[Fill]) -> Any:
         cells = objects((*ids.originals, None))[ids.codes]
         # Whole numbers keep their own digits, which a float may not hold.
         parsed = np.abs(column.values) < 2**53
-        cells[parsed] = _python_values(column.holds, column.values[parsed], column)
+        values = column.values[parsed]
+        if column.holds == "text":
+            values = objects(column.labels)[values.astype(np.intp)]
+        cells[parsed] = _python_values(column.holds, values, column.step)
         cells[column.gaps] = None
         for fill in (fill for fill in fills if fill.position == position):
-            new = fill.values
-            cells[fill.rows] = (
-                new if fill.holds == "text" else _python_values(fill.holds, new, column)
-            )
+            cells[fill.rows] = _python_values(fill.holds, fill.values, column.step)
         series.append(pd.Series(cells, name=column.name).infer_objects())
     return pd.concat(series, axis=1)
 
 
-def _python_values(holds: Holds, values: Floats, column: Column) -> Any:
-    if holds == "text":
-        return objects(column.labels)[values.astype(np.intp)]
-    if holds == "date":
-        return moments(values, whole_days=False)
-    whole = column.step == 1 and np.array_equal(values, np.rint(values))
+def _python_values(holds: Holds, values: Any, step: float | None) -> Any:
+    if holds in ("text", "date"):
+        return values if holds == "text" else moments(values, whole_days=False)
+    whole = step == 1 and np.array_equal(values, np.rint(values))
     kind = bool if holds == "boolean" else np.int64 if whole else float
     return values.astype(kind).astype(object)

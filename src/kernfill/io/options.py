@@ -1,6 +1,7 @@
 """What the user can say about a file, in place of a guess."""
 
 import codecs
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -110,10 +111,7 @@ def _separator(given: str) -> str:
     if given.lower() == WHITESPACE:
         return WHITESPACE
     separator = _SEPARATOR_NAMES.get(given.lower(), given)
-    usable = all(
-        mark.isascii() and not mark.isalnum() and mark not in '"\r\n' for mark in separator
-    )
-    if not separator or not usable:
+    if not separator.isascii() or not re.fullmatch(r'[^a-zA-Z0-9"\r\n]+', separator):
         raise InputError(
             f"--separator cannot be {given!r}: give punctuation such as ';', or one of comma, "
             "semicolon, tab, pipe, space and whitespace"

@@ -4,8 +4,8 @@ import errno
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from kernfill.errors import InputError
@@ -22,7 +22,7 @@ _REMEDIES = {
 def write_whole(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> None:
     """Put `data` at `path`. After any error or Ctrl-C, the folder is as it was before."""
     pieces = [data] if isinstance(data, bytes | bytearray | memoryview) else data
-    with _explained(path):
+    try:
         mode = Path(path).stat().st_mode if Path(path).exists() else None
         if mode is not None and not stat.S_ISREG(mode):
             # Renaming would replace a device or a pipe, such as /dev/stdout, by a file.
@@ -45,12 +45,6 @@ def write_whole(path: str | os.PathLike[str], data: bytes | Iterable[bytes]) -> 
         finally:
             with suppress(OSError):
                 partial.unlink()
-
-
-@contextmanager
-def _explained(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.coding import objects
 from kernfill.data.column import Holds, Ids
 from kernfill.data.labels import id_name
 
@@ -54,7 +55,7 @@ class Cells:
         joined = "".join(texts)
         if "\n" in joined or not joined.isascii():
             texts = [text.replace("\n", " ").translate(_FULL_WIDTH) for text in texts]
-        return object_array(texts)
+        return objects(texts)
 
     @cached_property
     def _shapes(self) -> tuple[list[str], Ints]:
@@ -128,11 +129,6 @@ def factorize(items: Sequence[Item]) -> tuple[list[Item], Ints]:
     return distinct, np.fromiter(map(positions.__getitem__, items), np.intp, len(items))
 
 
-def object_array(items: Sequence[Any]) -> NDArray[np.object_]:
-    """One-dimensional even when the items are tuples."""
-    return np.fromiter(items, object, len(items))
-
-
 def frozen(value: Any) -> Hashable:
     """A hashable equal of the value; None for any kind of null."""
     if isinstance(value, np.datetime64):
@@ -155,7 +151,7 @@ def frozen(value: Any) -> Hashable:
 def _native(value: object) -> tuple[Holds, float]:
     if isinstance(value, bool):
         return "boolean", float(value)
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, int | float | Decimal | np.longdouble):
         try:
             return "number", float(value)
         except OverflowError:

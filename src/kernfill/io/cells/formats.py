@@ -74,7 +74,7 @@ class ColumnFormat:
             tokens = self.missing_labels | {""}
             named: Bools = np.array([text in tokens for text in cells.texts], bool)
             return named & ~cells.objects
-        return _missing_among_numbers(cells)
+        return missing.among_numbers(cells)
 
 
 def habits_of(sample: Cells, separator: str | None) -> Habits:
@@ -116,7 +116,7 @@ def _own_format(
         return ColumnFormat("nothing")
     guesses: tuple[Guess, ...] = ()
     if name not in options.text_columns and len(cells.shapes) <= _MAX_SHAPES:
-        among = present & ~_missing_among_numbers(cells) & ~missing.spreadsheet_errors(cells)
+        among = present & ~missing.among_numbers(cells) & ~missing.spreadsheet_errors(cells)
         if not among.any():
             as_text = _text_format(name, cells, present, options, has_nulls)
             return as_text if (present & ~as_text.gaps(cells)).any() else ColumnFormat("nothing")
@@ -145,11 +145,6 @@ def contradicted(form: ColumnFormat, cells: Cells) -> str | None:
         if mark not in (None, form.spelling.mark):
             return f"--decimal {'point' if mark == '.' else 'comma'}"
     return None
-
-
-def _missing_among_numbers(cells: Cells) -> Bools:
-    tokens = cells.shaped(shape.lower() in missing.AMONG_NUMBERS for shape in cells.shapes)
-    return tokens & ~cells.objects
 
 
 def _text_format(

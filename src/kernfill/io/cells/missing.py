@@ -34,6 +34,10 @@ def missing_labels(labels: Collection[str]) -> tuple[frozenset[str], dict[str, s
     return _AMONG_LABELS.difference(real), real
 
 
+def among_numbers(cells: Cells) -> Bools:
+    return cells.shaped(shape.lower() in AMONG_NUMBERS for shape in cells.shapes) & ~cells.objects
+
+
 def spreadsheet_errors(cells: Cells) -> Bools:
     """The likes of #DIV/0!, which are neither values nor gaps."""
     return cells.shaped(bool(_SPREADSHEET_ERROR.fullmatch(shape)) for shape in cells.shapes)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -178,9 +179,7 @@ def decimal_evidence(cells: Cells, among: Bools) -> str | None:
 
 def has_leading_zeros(cells: Cells, among: Bools) -> bool:
     """Whether the texts are codes such as 00123, which would not survive as numbers."""
-    used = [
-        text for text, count in zip(cells.shapes, cells.shape_counts(among), strict=True) if count
-    ]
+    used = list(compress(cells.shapes, cells.shape_counts(among)))
     padded = any(len(text) > 1 and text[0] == "0" and text.isdigit() for text in used)
     return padded and not any("." in text or "," in text for text in used)
 

@@ -1,18 +1,27 @@
-"""A column's cells, read in its format."""
+"""A column's cells read in its format, and fills rounded and dressed in the same."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
-from kernfill.arrays import Bools, Ints
-from kernfill.data.column import Column, Guess, Limits
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.column import Column, Fill, Guess, Limits
+from kernfill.data.labels import id_name
 from kernfill.io.cells.booleans import BooleanFormat
-from kernfill.io.cells.distinct import Cells
-from kernfill.io.cells.formats import ColumnFormat
+from kernfill.io.cells.dates import DateFormat, date_step, moments
+from kernfill.io.cells.distinct import Cells, factorize
+from kernfill.io.cells.formats import ColumnFormat, Spelling
 from kernfill.io.cells.missing import matching, token_numbers
 from kernfill.io.cells.numbers import NumberFormat
 from kernfill.io.options import ReadOptions, tokens_for
+
+_SIGNIFICANT_DIGITS = 6
+"""More than any fill is right to, and few enough to read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,3 +107,123 @@ def _stray_note(
 
 def _listed(texts: Sequence[str]) -> str:
     return ", ".join(repr(text[:40]) for text in dict.fromkeys(texts))
+
+
+def rounded(fill: Fill, reading: Reading) -> Floats:
+    """The fill's values at the column's step, each on the right side of its detection limit.
+
+    A fraction is kept in a column of whole numbers: the model was told that they are not counts.
+    """
+    values: Floats = np.asarray(fill.values, float)
+    column = reading.column
+    step = column.step if reading.format.holds == fill.holds else None
+    if fill.holds == "boolean":
+        return (values >= 0.5).astype(float)
+    if fill.holds == "date":
+        step = step or max(date_step(values), 1 / 86_400)
+        return np.asarray(np.rint(values / step) * step)
+    result: Floats = values + 0.0
+    if step is not None and step < 1:
+        small = np.abs(values) < 1e15  # larger ones have no decimals, and would overflow
+        result[small] = np.round(values[small], round(-math.log10(step))) + 0.0
+    elif step is not None:
+        result = shortened(values)
+    if column.limits is not None:
+        at = np.searchsorted(column.limits.rows, fill.rows).clip(max=len(column.limits.rows) - 1)
+        low, high = column.limits.low[at], column.limits.high[at]
+        crossing, vanishing = (result <= low) | (result >= high), (result == 0) & (values > 0)
+        limited = column.limits.rows[at] == fill.rows
+        for index in np.flatnonzero(limited & (crossing | (vanishing & (step != 1)))):
+            result[index] = _inside(values[index], low[index], high[index], step)
+    return result
+
+
+def shortened(values: Floats) -> Floats:
+    """Six significant digits, for numbers that nobody has rounded and no column gives a step."""
+
+    def short(value: float) -> float:
+        if float(f"{value:.12g}") == value or value.is_integer():
+            return value
+        return float(f"{value:.{max(_SIGNIFICANT_DIGITS, len(str(int(value))))}g}")
+
+    return np.array([short(value) for value in values.tolist()])
+
+
+def _inside(value: float, low: float, high: float, step: float | None) -> float:
+    """The nearest number with few decimals that is strictly between the limits."""
+    limit, inward = (high, -1) if math.isfinite(high) else (low, 1)
+    if not math.isfinite(limit):
+        return value
+    first = round(-math.log10(step)) if step else 2 - math.floor(math.log10(abs(limit) or 1))
+    for decimals in range(first, first + 16):
+        candidate = round(float(value), decimals)
+        if not low < candidate < high:
+            candidate = round(float(limit), decimals)
+        if not low < candidate < high:
+            candidate = round(candidate + inward * 10.0**-decimals, decimals)
+        # A trace below <0.1 is 0.07, not 0.0; but a count below <1 is 0.
+        if low < candidate < high and (candidate > 0 or value <= 0 or step == 1):
+            return candidate + 0.0
+    return value if low < value < high else math.nextafter(limit, inward * math.inf)
+
+
+def as_texts(fill: Fill, reading: Reading, mark: str = ".") -> tuple[list[str], Ints]:
+    """The distinct texts to write, and which of them each cell gets.
+
+    `mark` is the decimal mark for a column that has no number to show its own.
+    """
+    if fill.holds == "text":
+        labels, codes = factorize(fill.values.tolist())
+        return [_label_text(label) for label in labels], codes
+    values, codes = np.unique(rounded(fill, reading), return_inverse=True)
+    spelling: Spelling | None = reading.format.spelling
+    if spelling is None or reading.format.holds != fill.holds:
+        if fill.holds == "number":
+            spelling, values = NumberFormat(mark), shortened(values)
+        elif fill.holds == "date":
+            timed = date_step(values) < 1
+            spelling = DateFormat(example="1970-01-01 00:00:00") if timed else DateFormat()
+        else:
+            spelling = BooleanFormat()
+    return spelling.write(values), codes
+
+
+def as_objects(fill: Fill, reading: Reading) -> list[Any]:
+    """Python values of the type that the column's other cells have."""
+    example = reading.example
+    if fill.holds == "text":
+        return [_label_like(label, example) for label in fill.values.tolist()]
+    if isinstance(example, str):
+        texts, codes = as_texts(fill, reading)
+        return [texts[code] for code in codes.tolist()]
+    values = rounded(fill, reading)
+    if fill.holds == "boolean":
+        return [bool(value) for value in values]
+    if fill.holds == "date":
+        return [_moment_like(moment, example) for moment in moments(values)]
+    if isinstance(example, Decimal):
+        return [Decimal(repr(value)) for value in values.tolist()]
+    whole = isinstance(example, int)
+    return [int(value) if whole and value.is_integer() else value for value in values.tolist()]
+
+
+def _moment_like(moment: datetime, example: object) -> date:
+    if isinstance(example, datetime):
+        return type(example).combine(moment.date(), moment.time()).replace(tzinfo=example.tzinfo)
+    return moment.date() if example is not None and moment.time() == moment.min.time() else moment
+
+
+def _label_like(label: object, example: object) -> object:
+    """A model fitted on a file knows the label "1" where a frame holds 1, and the other way."""
+    if isinstance(label, str) and type(example) in (int, float):
+        try:
+            return type(example)(label)  # type: ignore[call-arg]
+        except ValueError:
+            return label
+    return _label_text(label) if isinstance(example, str) and type(label) in (int, float) else label
+
+
+def _label_text(label: object) -> str:
+    if isinstance(label, frozenset):
+        return "|".join(sorted(map(_label_text, label)))
+    return label if isinstance(label, str) else id_name(label)

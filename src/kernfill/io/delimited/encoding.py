@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -110,10 +111,8 @@ def check_is_table(source: str, data: bytes) -> None:
 
 
 def _decodes(blocks: Iterable[bytes], name: str) -> bool:
-    decoder = codecs.getincrementaldecoder(name)()
     try:
-        for block in chain(blocks, [b""]):
-            decoder.decode(block, final=not block)
+        deque(codecs.iterdecode(blocks, name), maxlen=0)
     except UnicodeError:
         return False
     return True

@@ -11,8 +11,7 @@ from kernfill.io import grid, limits
 from kernfill.io.delimited.dialect import guess_dialect
 from kernfill.io.delimited.encoding import check_is_table, guess_encoding
 from kernfill.io.delimited.records import Dialect, Records, line_ends, scan
-from kernfill.io.delimited.sheet import DelimitedSheet
-from kernfill.io.delimited.table import Header, data_rows, read_header
+from kernfill.io.delimited.sheet import DelimitedSheet, Header
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import File
 
@@ -36,8 +35,9 @@ def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[Delimit
     dialect, guesses = guess_dialect(text.data, options.separator)
     rows = rows or len(text.data) + 1
     records = text.records(dialect, rows + grid.SAMPLE_ROWS + (options.header_line or 0))
-    header, body = read_header(file.name, records, encoding, options, guesses)
-    yield from _chunks(header, records, body, text, rows)
+    header = Header(file.name, records, encoding, options)
+    header.guesses[:0] = *encoding.guesses, *guesses
+    yield from _chunks(header, records, header.body, text, rows)
     while not text.ended:
         yield from _chunks(header, text.records(dialect, rows), 0, text, rows)
 
@@ -83,7 +83,7 @@ def _chunks(
         # The last rows wait, as only the end of the file can tell a row of totals from data.
         ready = int(np.flatnonzero(~records.blank)[-1]) - grid.TAIL_ROWS - body
         records = records.sliced(0, body + max(ready // rows, 1) * rows)
-    spacers, notes = data_rows(header, records, body, text.ended)
+    spacers, notes = header.data_rows(records, body, text.ended)
     if not text.lines_before and not len(spacers):
         raise InputError(
             f"{text.source} has a header on line {records.line_of(max(body - 1, 0))} but no rows "
@@ -97,7 +97,7 @@ def _chunks(
         chunk = records.sliced(opening, len(records) if closing else body + start + rows)
         chunk = replace(chunk, lines_before=text.lines_before)
         sheet = DelimitedSheet(header, chunk, body + start - opening, spacers[start : start + rows])
-        sheet.guesses += notes * closing
+        sheet.guesses = (*header.guesses, *notes * closing)
         yield sheet
         text.lines_before += line_ends(chunk.data, len(chunk.data))
     text.data = text.data[len(records.data) :]

@@ -101,9 +101,9 @@ class Records:
         marks = marks - begin if begin else marks
         return replace(self, data=data, marks=marks, firsts=firsts - firsts[0])
 
-    def fields(self, records: Ints, position: int) -> Iterator[bytes]:
+    def fields(self, records: Ints, positions: Ints | int) -> Iterator[bytes]:
         """One field of each record, quotes included."""
-        starts, ends = self.spans(records, position)
+        starts, ends = self.spans(records, positions)
         return map(self.data.__getitem__, map(slice, starts.tolist(), ends.tolist()))
 
     def spans(self, records: Ints, positions: Ints | int) -> tuple[Ints, Ints]:
@@ -121,18 +121,14 @@ class Records:
         """The first fields of a record, without quotes or outer space."""
         width = int(self.firsts[record + 1] - self.firsts[record])
         positions = np.arange(width if most is None else min(width, most))
-        starts, ends = self.spans(np.full(len(positions), record), positions)
-        return [
-            self.dialect.unquoted(self.data[start:end].decode(encoding, "replace")).strip()
-            for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
-        ]
+        fields = self.fields(np.full(len(positions), record), positions)
+        return [self.dialect.unquoted(own.decode(encoding, "replace")).strip() for own in fields]
 
     @cached_property
     def blank(self) -> Bools:
         """Which records hold nothing but separators, space and empty quotes."""
         nothing = self.dialect.separator_bytes + self.dialect.quote.encode() + b" \t\r\n\0\x1a"
-        is_nothing = np.zeros(256, bool)
-        is_nothing[list(nothing)] = True
+        is_nothing = np.isin(np.arange(256), list(nothing))
         bounds = np.minimum(self.marks[self.firsts].astype(np.intp) + 1, len(self.data))
         buffer = np.frombuffer(self.data, np.uint8)
         suspects = np.arange(len(self))
@@ -204,13 +200,10 @@ def _quotes(data: bytes, dialect: Dialect) -> tuple[Ints, int | None]:
     if quote not in data:
         return np.zeros(0, np.intp), None
     buffer = np.frombuffer(data, np.uint8)
-    starts = range(0, len(data), _BLOCK)
-    quotes = np.concatenate(
-        [np.flatnonzero(buffer[s : s + _BLOCK] == quote[0]) + s for s in starts]
-    )
+    blocks = {start: buffer[start : start + _BLOCK] for start in range(0, len(data), _BLOCK)}
+    quotes = np.concatenate([np.flatnonzero(part == quote[0]) + at for at, part in blocks.items()])
     # In a file that keeps to RFC 4180, quotes simply alternate.
-    is_edge = np.zeros(256, bool)
-    is_edge[list(dialect.separator_bytes + quote + b"\r\n")] = True
+    is_edge = np.isin(np.arange(256), list(dialect.separator_bytes + quote + b"\r\n"))
     before = buffer[np.maximum(quotes[::2] - 1, 0)]
     after = buffer[np.minimum(quotes[1::2] + 1, len(data) - 1)]
     if not dialect.backslash and is_edge[before].all() and is_edge[after].all():

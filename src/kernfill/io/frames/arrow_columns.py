@@ -13,8 +13,7 @@ from kernfill.io.cells.dates import date_step
 from kernfill.io.cells.distinct import Cells, frozen
 from kernfill.io.cells.formats import ColumnFormat
 from kernfill.io.cells.missing import token_numbers
-from kernfill.io.cells.reading import Reading
-from kernfill.io.cells.writing import as_objects, rounded
+from kernfill.io.cells.reading import Reading, as_objects, rounded
 from kernfill.io.options import ReadOptions, tokens_for
 
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
@@ -40,10 +39,10 @@ def cells(array: Any) -> Cells:
     if array.type not in TEXT_TYPES and numpy_type(array.type) is None:
         return Cells.of(array.to_pylist())
     encoded = _plain(array).dictionary_encode(null_encoding="encode")
-    originals = encoded.dictionary.to_pylist()
-    if pa.types.is_floating(array.type) or pa.types.is_temporal(array.type):
-        originals = list(map(frozen, originals))
-    return Cells(originals, encoded.indices.to_numpy())
+    distinct, codes = encoded.dictionary, encoded.indices.to_numpy()
+    if pa.types.is_floating(array.type) or pa.types.is_timestamp(array.type):
+        return Cells(list(map(frozen, distinct.to_numpy(zero_copy_only=False))), codes)
+    return Cells(distinct.to_pylist(), codes)
 
 
 def _plain(array: Any) -> Any:
@@ -89,7 +88,7 @@ def filled(array: Any, fill: Fill, reading: Reading) -> Any:
         null = _plain(array).is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         if null[order < len(array)].all():
             array = pa.nulls(len(array), new.type)
-        elif dtype is None or numpy_type(new.type) is None:
+        elif any(own is None or own.kind not in "iuf" for own in (dtype, numpy_type(new.type))):
             return None
     return pa.concat_arrays([array.cast(new.type, safe=False), new]).take(order)
 

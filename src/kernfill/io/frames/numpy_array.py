@@ -30,10 +30,11 @@ class ArraySheet(FrameSheet):
 
     def _filled(self, fills: Sequence[Fill]) -> Any:
         dtype = self.frame.dtype
-        news = [self._filled_column(fill).take(fill.rows) for fill in fills]
-        news = [new.to_numpy(False) if isinstance(new, pa.Array) else new for new in news]
+        news = [np.asarray(self._filled_column(fill).take(fill.rows)) for fill in fills]
         news = [new.astype(str) if dtype.kind in "UT" else new for new in news]
-        result = self.frame.astype(np.result_type(dtype, *{new.dtype for new in news}))
+        # Moments and long doubles hold any fill, though Arrow has handed it back in another type.
+        wider = {new.dtype for new in news if dtype.kind not in "mM" and dtype.char != "g"}
+        result = self.frame.astype(np.result_type(dtype, *wider))
         if isinstance(result, np.ma.MaskedArray):
             result.unshare_mask().soften_mask()
         for fill, new in zip(fills, news, strict=True):

@@ -26,6 +26,8 @@ class PandasSheet(FrameSheet):
         if isinstance(series.dtype, pd.CategoricalDtype):
             categories = [frozen(label) for label in series.cat.categories]
             return Coded(categories, series.cat.codes.to_numpy(), series.cat.ordered)
+        if isinstance(series.dtype, pd.DatetimeTZDtype):  # Arrow knows fewer zones
+            series = series.dt.tz_localize(None)
         if isinstance(series.dtype, np.dtype | pd.SparseDtype):
             return from_numpy(series.to_numpy())
         if isinstance(series.dtype, pd.ArrowDtype):
@@ -60,6 +62,10 @@ def _series(new: Any, old: Any) -> Any:
             if objects.astype(dtype).dropna().tolist() == objects.dropna().tolist():
                 return objects.astype(dtype)
         return objects.infer_objects()
+    if isinstance(dtype, pd.DatetimeTZDtype) and pa.types.is_timestamp(new.type):
+        local, old = new.to_pandas(), old.reset_index(drop=True)
+        zoned = local.dt.tz_localize(dtype.tz, np.ones(len(old), bool), "shift_forward")
+        return old.where(local == old.dt.tz_localize(None), zoned)
     if isinstance(dtype, np.dtype):
         return new.to_pandas()
     same = new.type == whole(pa.array(old.iloc[:0])).type

@@ -5,8 +5,8 @@ from typing import Any
 
 import polars as pl
 
+from kernfill.data.coding import objects
 from kernfill.data.column import Fill
-from kernfill.io.cells.distinct import object_array
 from kernfill.io.frames.arrow_table import from_arrow, to_arrow
 from kernfill.io.frames.sheet import FrameSheet
 from kernfill.io.options import ReadOptions
@@ -19,7 +19,7 @@ class PolarsSheet(FrameSheet):
     def _column(self, position: int) -> Any:
         series = self.frame.to_series(position)
         if series.dtype == pl.Object:
-            return object_array(series.to_list())
+            return objects(series.to_list())
         return from_arrow(_arrow(series))
 
     def _filled(self, fills: Sequence[Fill]) -> Any:

@@ -13,15 +13,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernfill.arrays import Ints
+from kernfill.data.coding import objects
 from kernfill.data.column import Column, Fill, Holds
 from kernfill.data.labels import id_name
 from kernfill.errors import InputError
 from kernfill.io import limits
-from kernfill.io.cells.distinct import Cells, object_array
+from kernfill.io.cells.distinct import Cells
 from kernfill.io.cells.formats import ColumnFormat
 from kernfill.io.cells.missing import matching
-from kernfill.io.cells.reading import Reading
-from kernfill.io.cells.writing import as_objects
+from kernfill.io.cells.reading import Reading, as_objects
 from kernfill.io.frames import arrow_columns
 from kernfill.io.options import ReadOptions, tokens_for
 from kernfill.io.sheet import SourceSheet
@@ -107,7 +107,7 @@ class FrameSheet(SourceSheet):
         if isinstance(column, pa.Array):
             if (filled := arrow_columns.filled(column, fill, reading)) is not None:
                 return filled
-            column = object_array(column.to_pylist())
+            column = objects(column.to_pylist())
         column = column.copy()
         column[fill.rows] = _thawed(as_objects(fill, reading), column)
         return column
@@ -124,4 +124,4 @@ def _thawed(labels: Sequence[object], others: NDArray[Any]) -> NDArray[Any]:
         items = sorted(label, key=str) if isinstance(label, frozenset) else label
         return np.array(items) if kind is np.ndarray else kind(items)
 
-    return object_array([thaw(label) for label in labels])
+    return objects([thaw(label) for label in labels])

@@ -50,11 +50,12 @@ def with_attribute(element: bytes, name: bytes, value: int | bytes) -> bytes:
     return b'%b %b="%b"%b>%b' % (tag.removesuffix(b"/").rstrip(), name, text, slash, rest)
 
 
-def check_well_formed(xml: bytes) -> None:
+def well_formed(xml: bytes) -> bytes:
     """The patterns here may then count on every tag being closed."""
-    if b"<!DOCTYPE" in xml:
+    if b"<!DOCTYPE" in xml:  # no workbook has one, and its entities can swell without bound
         raise ValueError("a part declares a document type")
     expat.ParserCreate().Parse(xml, True)
+    return xml
 
 
 def _position(reference: bytes | None) -> tuple[int, int]:
@@ -72,8 +73,7 @@ def _area(reference: bytes) -> Area:
 
 class Markup:
     def __init__(self, xml: bytes) -> None:
-        check_well_formed(xml)
-        found = re.search(rb"<(\w+:|)sheetData[\s/>]", xml)
+        found = re.search(rb"<(\w+:|)sheetData[\s/>]", well_formed(xml))
         if found is None:
             raise ValueError("a worksheet has no cells")
         self._prefix = prefix = found[1]
@@ -101,6 +101,7 @@ class Markup:
 
         return re.sub(rb"<%b(c|row)(?=[\s/>])[^>]*>" % self._prefix, number, xml)
 
+    @cached_property
     def used_area(self) -> Area:
         """The rectangle round all cells with content, which calamine lays out in memory."""
         opening = rb"""<%bc(?=\s)[^>]*?\sr\s*=\s*["']([^"'\d]*)([^"']*)[^>]*+(?<!/)>(?!</)"""

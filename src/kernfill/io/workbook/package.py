@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 from kernfill.errors import InputError
 from kernfill.io import limits
+from kernfill.io.workbook.markup import well_formed
 
 _RELATIONSHIPS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 _STYLES_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.styles+xml"
@@ -68,10 +69,7 @@ class Package:
         return self._zip.read(part)
 
     def _tree(self, part: str) -> ElementTree.Element:
-        xml = self.read(part)
-        if b"<!DOCTYPE" in xml:  # no workbook has one, and its entities can swell without bound
-            raise ValueError("a part declares a document type")
-        return ElementTree.fromstring(xml)
+        return ElementTree.fromstring(well_formed(self.read(part)))
 
     def _target(self, target: str) -> str:
         path = posixpath.normpath(posixpath.join("/xl", unquote(target))).lstrip("/")

@@ -2,7 +2,7 @@
 
 import re
 
-from kernfill.io.workbook.markup import attribute, check_well_formed, with_attribute
+from kernfill.io.workbook.markup import attribute, well_formed, with_attribute
 
 HIGHLIGHT = "FFFFF2CC"
 """A pale yellow."""
@@ -20,9 +20,7 @@ _PLAIN = (
 
 class Styles:
     def __init__(self, xml: bytes | None) -> None:
-        if xml is not None:
-            check_well_formed(xml)
-        found = re.search(rb"<(\w+:|)cellXfs\b[^>]*(?<!/)>", xml or b"")
+        found = re.search(rb"<(\w+:|)cellXfs\b[^>]*(?<!/)>", well_formed(xml or _PLAIN))
         self._xml, self._prefix = (xml, found[1]) if xml and found else (_PLAIN, b"")
         if not re.search(self._element(b"fills"), self._xml):
             before = rb"<%b(?:borders|cellStyleXfs|cellXfs)\b" % self._prefix
