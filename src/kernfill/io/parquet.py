@@ -31,7 +31,7 @@ class ParquetSheet(ArrowSheet):
         outlet, writer = io.BytesIO(), None
         try:
             for sheet, fills in chunks:
-                table = sheet.filled_table([fill for fill in fills if len(fill.rows)])
+                table = ArrowSheet._filled(sheet, [fill for fill in fills if len(fill.rows)])
                 writer = writer or _writer(outlet, table.schema, sheet.first_group)
                 table = sheet._conformed(table, writer.schema)
                 writer.write_table(table, max(sheet.first_group.num_rows, 1))

@@ -17,17 +17,11 @@ _ONE_DECIMAL_COMMA = re.compile(rb"[^,]*|[-+<>]?[\d.]+,\d+\s?\D{0,8}")
 _SAMPLE_BYTES = 2**16
 
 
-def sample_of(data: bytes) -> bytes:
-    """The first lines: enough of them to judge by, even if they are long."""
-    size = _SAMPLE_BYTES
+def guess_dialect(data: bytes, given: str | None) -> tuple[Dialect, tuple[Guess, ...]]:
+    size = _SAMPLE_BYTES  # the first lines: enough of them to judge by, even if they are long
     while size < len(data) and max(data.count(b"\n", 0, size), data.count(b"\r", 0, size)) < 30:
         size *= 4
-    return data[:size]
-
-
-def guess_dialect(data: bytes, given: str | None) -> tuple[Dialect, tuple[Guess, ...]]:
-    sample = sample_of(data)
-    final = len(sample) == len(data)
+    sample, final = data[:size], size >= len(data)
     hint = _EXCEL_HINT.match(sample)
     if given is None and hint and hint[1].isascii():
         given = hint[1].decode()

@@ -43,13 +43,9 @@ class Dialect:
             return re.sub(r'\\([\\"])', r"\1", inner[1:-1])
         return inner[1:-1].replace(2 * self.quote, self.quote)
 
-    @cached_property
-    def _special(self) -> re.Pattern[str]:
-        separators = self.separator_bytes.decode() or ",;\t"
-        return re.compile(f"[{re.escape(separators + self.quote)}\r\n]")
-
     def quoted(self, text: str, always: bool) -> str:
-        if not (always or self._special.search(text)):
+        special = (self.separator_bytes.decode() or ",;\t") + self.quote + "\r\n"
+        if not always and set(special).isdisjoint(text):
             return text
         if self.backslash:
             return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'

@@ -27,9 +27,6 @@ class ArrowSheet(FrameSheet):
         return from_arrow(self.frame.column(self._places[position]))
 
     def _filled(self, fills: Sequence[Fill]) -> Any:
-        return self.filled_table(fills)
-
-    def filled_table(self, fills: Sequence[Fill]) -> Any:
         table = self.frame
         for fill in fills:
             field = table.schema.field(place := self._places[fill.position])

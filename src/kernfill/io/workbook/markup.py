@@ -79,7 +79,6 @@ class Markup:
         self._prefix = prefix = found[1]
         if len(set(re.findall(rb"<(\w+:|)c[\s/>]", xml)) - {prefix}):
             raise ValueError("the cells of a worksheet are in several namespaces")
-        self._row = re.compile(rb"<%brow(?=[\s/>])[^>]*>" % prefix)
         self._cell = re.compile(
             rb"(<%bc(?=[\s/>])[^>]*?)(?:/>|>(.*?)</%bc\s*>)" % (prefix, prefix), re.DOTALL
         )
@@ -142,7 +141,7 @@ class Markup:
 
     @cached_property
     def _rows(self) -> dict[int, re.Match[bytes]]:
-        tags = self._row.finditer(self._xml)
+        tags = re.finditer(rb"<%brow(?=[\s/>])[^>]*>" % self._prefix, self._xml)
         return {int(attribute(tag[0], b"r") or 0) - 1: tag for tag in tags}
 
     def _cells_of(self, row: int) -> tuple[dict[int, bytes], int]:
