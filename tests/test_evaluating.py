@@ -3,7 +3,7 @@ import pytest
 
 import kernfill as kf
 from kernfill.model import measures as evaluation
-from kernfill.model import selection as learners
+from kernfill.model import pipeline
 from tests.samples import clans, ratings, survey
 
 BASELINES = {"mean or mode", "hot deck", "regression", "stochastic regression", "listwise deletion"}
@@ -44,9 +44,9 @@ def test_methods_are_compared_over_shares_and_plotted(tmp_path):
 @pytest.mark.parametrize("holdout", [None, "user"])
 def test_no_scored_cell_reaches_the_fit(monkeypatch, holdout):
     fitted, scored = [], []
-    fit, measure = learners.fit_relation, evaluation.relation_measures
+    fit, measure = pipeline.best_fit, evaluation.relation_measures
     monkeypatch.setattr(
-        "kernfill.model.validation.fit_relation",
+        "kernfill.model.pipeline.best_fit",
         lambda observed, *rest: fitted.append(observed) or fit(observed, *rest),
     )
     monkeypatch.setattr(

@@ -1,4 +1,7 @@
-"""The public functions and classes."""
+"""The public functions and classes, and the few further ones that the command line needs.
+
+Only the names in `kernfill.__all__` are promised to users.
+"""
 
 import inspect
 import os
@@ -12,37 +15,27 @@ import numpy as np
 from kernfill.data.building import Description
 from kernfill.data.column import Fill, Guess
 from kernfill.data.declared import Declared
-from kernfill.errors import InputError, KernfillWarning
+from kernfill.errors import InputError, Note
 from kernfill.io import ReadOptions, read_sheet, write_whole
 from kernfill.io.adapters import as_frame, is_a, is_empty_frame
 from kernfill.kernels import Kernel
+from kernfill.learners.registry import learner_for
+from kernfill.model import inputs
 from kernfill.model.cells import CellsTable, joined
 from kernfill.model.choices import checked_level, make_resources, make_settings, whole_number
 from kernfill.model.decisions import Loss
-from kernfill.model.file import write_model
-from kernfill.model.inputs import (
-    Input,
-    Names,
-    TableInput,
-    fit_input,
-    names,
-    pairs,
-    read_input,
-    read_like,
-    read_sides,
-    run_notes,
-    tokens_of,
-)
-from kernfill.model.relation import FittedRelation
-from kernfill.model.runs import Run, reading_for, run_on
+from kernfill.model.evaluation import evaluate_input
+from kernfill.model.file import model_bytes
+from kernfill.model.imputer import Run
+from kernfill.model.inputs import Names, ReadAs, names
 from kernfill.model.saving import Saved, load_saved
-from kernfill.model.table import FittedTable
 from kernfill.numerics.parallel import Resources, blas_threads
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _BYTES_A_SAMPLED_CELL = 400
+"""What a cell costs through a whole fit, which decides how much of a Dask frame is sampled."""
 
 
 class Relation:
@@ -95,7 +88,7 @@ class Relation:
         if not isinstance(types, Mapping | None):
             raise InputError('types go by column, as in types={"grade": "ordinal:C,B,A"}')
         mask = not_applicable if len(getattr(not_applicable, "shape", ())) == 2 else None
-        tokens = tokens_of(not_applicable) if mask is None else ()
+        tokens = inputs.tokens_of(not_applicable) if mask is None else ()
         description = Description(
             names(keys),
             names(value),
@@ -108,18 +101,19 @@ class Relation:
             {str(name): kind for name, kind in (types or {}).items()},
             names(ignore),
         )
-        reading = ReadOptions(na=tokens_of(na), not_applicable=tokens)
-        self._input = read_input(
-            data, description, reading, pairs(features), pairs(similarity), fill_limits, mask
+        source = ReadAs.of(data)
+        na, tokens = (
+            source.options.na + inputs.tokens_of(na),
+            source.options.not_applicable + tokens,
+        )
+        self._reading = replace(source.options, na=na, not_applicable=tokens)
+        sides = inputs.pairs(features), inputs.pairs(similarity)
+        self._run = inputs.described(
+            source.data, description, self._reading, *sides, fill_limits, mask
         )
 
     def __repr__(self) -> str:
-        if isinstance(self._input, TableInput):
-            sheet = self._input.sheet
-            return f"<Relation: {len(sheet.blank_rows):,} rows × {len(sheet.columns):,} columns>"
-        observed = self._input.built.observed
-        axes = (f"{size:,} {key}" for key, size in zip(observed.keys, observed.shape, strict=True))
-        return f"<Relation: {' × '.join(axes)} → {observed.space.kind}, {len(observed):,} observed>"
+        return f"<Relation: {self._run.imputer.summary(self._run)}>"
 
 
 class Model:
@@ -131,9 +125,8 @@ class Model:
         self._own = own
 
     def __repr__(self) -> str:
-        fitted = self._saved.fitted
-        what = "table" if isinstance(fitted, FittedTable) else "relation"
-        return f"<Model: a {what}, fitted by {fitted.learner}>"
+        imputer = self._saved.imputer
+        return f"<Model: a {imputer.shape}, fitted by {imputer.validated.learner}>"
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a model file holds: neither the user's frame nor a cluster."""
@@ -146,7 +139,9 @@ class Model:
         import pandas as pd
 
         columns = ["column", "measure", "model", "baseline", "cells", "uses_baseline", "leans_on"]
-        return pd.DataFrame([asdict(grade) for grade in self._saved.fitted.grades], columns=columns)
+        return pd.DataFrame(
+            [asdict(grade) for grade in self._saved.imputer.grades], columns=columns
+        )
 
     def fill(self, data: Any = None) -> Any:
         """The fitted data, or other `data` like it, with its gaps filled and nothing else changed.
@@ -158,13 +153,13 @@ class Model:
         if is_empty_frame(data):
             return data
         with blas_threads(self._resources.jobs):
-            run = self._run(data)
+            run = applied(self, data)
             return _written(run, run.fills(self._resources))
 
     def sample(self, n: int, data: Any = None) -> list[Any]:
         """`n` copies with their gaps drawn at random, for multiple imputation. See `pool`."""
         with blas_threads(self._resources.jobs):
-            run = self._run(data)
+            run = applied(self, data)
             draws = run.draws(whole_number("n", n, least=1), self._resources)
         return [_written(run, fills) for fills in draws]
 
@@ -190,94 +185,43 @@ class Model:
         """
         level, resources = checked_level(level), self._resources
         if is_empty_frame(queries):
-            return _frame(self._saved.fitted.no_cells(resources))
+            return _frame(self._saved.imputer.no_cells(resources))
         with blas_threads(resources.jobs):
-            fitted = self._saved.fitted
-            if isinstance(fitted, FittedTable) and known is None and not (features or similarity):
-                if queries is None:
-                    return _frame(fitted.cells(fitted.rows, level, resources))
-                return _frame(self._run(queries).cells(level, resources))
-            fitted = self._relation(known, features, similarity)
+            imputer = knowing(self, known, features, similarity)._saved.imputer
             if queries is None:
-                return _frame(fitted.own_cells(level, resources))
-            sheet = read_sheet(queries, reading_for(fitted, self._saved.reading))
-            return _frame(fitted.queried_cells(sheet, level, resources))
+                return _frame(imputer.cells(None, level, resources))
+            source = ReadAs.of(queries)
+            sheet = read_sheet(source.data, imputer.reading(self._saved.reading(source.options)))
+            cells, notes = imputer.queried(sheet, level, resources)
+        _warn_of(notes)
+        return _frame(cells)
 
-    def top(self, k: int, per: str, *, known: Any = None) -> "pd.DataFrame":
+    def top(self, k: int, per: str, *, known: Any = None, level: float = 0.9) -> "pd.DataFrame":
         """For each entity of the key `per`, the `k` unobserved cells with the highest values."""
+        count, level = whole_number("k", k, least=1), checked_level(level)
         with blas_threads(self._resources.jobs):
-            fitted = self._relation(known, None, None)
-            blocks = fitted.top(whole_number("k", k, least=1), per, 0.9, self._resources)
-            return _frame(joined(list(blocks)))
+            imputer = knowing(self, known)._saved.imputer
+            return _frame(joined(list(imputer.top(count, per, level, self._resources))))
 
     def suggest(self, k: int) -> "pd.DataFrame":
         """The `k` cells whose measurement would most reduce the error on the rest, best first."""
         count = whole_number("k", k, least=1)
         with blas_threads(self._resources.jobs):
-            return _frame(self._saved.fitted.suggestions(count, self._resources))
+            return _frame(self._saved.imputer.suggestions(count, self._resources))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page about the gaps, the fills and how good they are."""
-        from kernfill.report.gathering import report_page
-
-        with blas_threads(self._resources.jobs):
-            write_whole(path, report_page(self._saved.fitted, self._own, self._resources))
+        write_whole(path, report_bytes(self, self._own))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file. Like any kernel model it holds observed values: share it as data."""
-        write_model(path, self._saved)
-
-    def _run(self, data: Any) -> Run:
-        if data is None:
-            if self._own is None:
-                raise InputError(
-                    "a saved model does not keep the frame that it was fitted on: pass the data, "
-                    "as in model.fill(data)"
-                )
-            return self._own
-        fitted = self._saved.fitted
-        run = run_on(fitted, read_like(fitted, data, self._saved.reading), self._resources)
-        warn_of(run.notes())
-        return run
-
-    def _relation(
-        self, known: Any, features: Mapping[str, Any] | None, similarity: Mapping[str, Any] | None
-    ) -> FittedRelation:
-        fitted, reading = self._saved.fitted, self._saved.reading
-        if not isinstance(fitted, FittedRelation):
-            raise InputError("this model is of a table, which has no keys: fit a Relation instead")
-        return fitted.knowing(
-            None if known is None or is_empty_frame(known) else read_like(fitted, known, reading),
-            read_sides(pairs(features), reading_for(fitted, reading)),
-            read_sides(pairs(similarity), reading, square=True),
-            self._resources,
-        )
+        write_whole(path, model_bytes(self._saved))
 
     def _fill_partitions(self, data: Any) -> Any:
         import dask
 
-        alone = Model(self._saved, replace(self._resources.alone(), jobs=1))
+        alone = Model(self._saved, self._resources.alone())
         return data.map_partitions(_fill_partition, dask.delayed(alone), meta=data._meta)
-
-
-def warn_of(notes: Sequence[Guess]) -> None:
-    for note in notes:
-        warnings.warn(str(note), KernfillWarning, stacklevel=3)
-
-
-def _fill_partition(partition: Any, model: Model) -> Any:
-    return model.fill(partition)
-
-
-def _written(run: Run, fills: Sequence[Fill]) -> Any:
-    written = run.sheet.filled(fills)
-    return as_frame(run.sheet, fills) if isinstance(written, bytes) else written
-
-
-def _frame(table: CellsTable) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(table).infer_objects()
 
 
 def fit(
@@ -325,7 +269,8 @@ def fit(
     """
     resources = make_resources(jobs, memory, client)
     reading = {"types": types, "ignore": ignore, "na": na, "not_applicable": not_applicable}
-    given = _input(data, reading, resources, seed)
+    relation = _relation(data, reading, resources, seed)
+    given = relation._run
     settings = make_settings(
         given,
         learner=learner,
@@ -338,10 +283,11 @@ def fit(
         effort=effort,
         seed=seed,
     )
-    run = fit_input(given, settings, resources, loss)
-    warn_of(run_notes(run))
+    with blas_threads(resources.jobs):
+        run = replace(given, imputer=given.imputer.fitted(settings, resources, loss))
+    _warn_of(run.notes())
     whole = not is_a(data, "dask.dataframe", "DataFrame")
-    return Model(Saved.of(run, given.reading), resources, run if whole else None)
+    return Model(Saved.of(run, relation._reading), resources, run if whole else None)
 
 
 def fill(data: Any, **options: Any) -> Any:
@@ -354,10 +300,14 @@ def fill(data: Any, **options: Any) -> Any:
 
 
 def load(
-    path: str | os.PathLike[str], *, jobs: int | None = None, memory: int | str | None = None
+    path: str | os.PathLike[str],
+    *,
+    jobs: int | None = None,
+    memory: int | str | None = None,
+    client: Any = None,
 ) -> Model:
     """Open a model file. No code in it can run."""
-    resources = make_resources(jobs, memory)
+    resources = make_resources(jobs, memory, client)
     return Model(load_saved(path, resources.memory), resources)
 
 
@@ -385,8 +335,6 @@ def evaluate(
     """
     import pandas as pd
 
-    from kernfill.io import write_whole
-    from kernfill.model.evaluation import evaluate_input
     from kernfill.report.curves import curves_image, image_format
 
     picture = None if plot is None else image_format(plot)
@@ -394,7 +342,7 @@ def evaluate(
     reading = {
         name: options.pop(name, None) for name in ("types", "ignore", "na", "not_applicable")
     }
-    given = _input(data, reading, resources, options.get("seed", 0))
+    given = _relation(data, reading, resources, options.get("seed", 0))._run
     methods = {name: {**options, **own} for name, own in (compare or {}).items()}
     methods = methods or {options.get("learner", "auto"): options}
     results = evaluate_input(given, methods, observed, repeats, holdout, resources)
@@ -403,13 +351,90 @@ def evaluate(
     return pd.DataFrame(results)
 
 
-def _input(data: Any, reading: dict[str, Any], resources: Resources, seed: int) -> Input:
+def described(relation: Relation, **options: Any) -> tuple[Run, str, int]:
+    """How the data was read; and, under `fit`'s options, its learner and the bytes that needs."""
+    resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
+    run = relation._run
+    settings = make_settings(run, **options)
+    if not run.imputer.codings:
+        return run, "no learner", 0
+    learner = learner_for(run.imputer.dataset, settings, resources)
+    return run, learner.name, learner.memory(run.imputer.dataset, settings, resources)
+
+
+def applied(model: Model, data: Any = None) -> Run:
+    """The model with the sheet that it is to fill: by default, the one that it was fitted on."""
+    if data is None:
+        if model._own is None:
+            raise InputError(
+                "a saved model does not keep the frame that it was fitted on: pass the data, "
+                "as in model.fill(data)"
+            )
+        return model._own
+    imputer, source = model._saved.imputer, ReadAs.of(data)
+    sheet = imputer.read(source.data, model._saved.reading(source.options))
+    run = imputer.applied(sheet, model._resources)
+    _warn_of(run.imputer.notes(run))
+    return run
+
+
+def knowing(
+    model: Model,
+    known: Any,
+    features: Mapping[str, Any] | None = None,
+    similarity: Mapping[str, Any] | None = None,
+) -> Model:
+    """The model with new entities folded in."""
+    if known is None and not features and not similarity:
+        return model
+    imputer, reading = model._saved.imputer, model._saved.reading(ReadOptions())
+    grown = imputer.knowing(
+        None if known is None or is_empty_frame(known) else imputer.read(known, reading),
+        inputs.read_sides(inputs.pairs(features), imputer.reading(reading)),
+        inputs.read_sides(inputs.pairs(similarity), reading, square=True),
+        model._resources,
+    )
+    return Model(replace(model._saved, imputer=grown), model._resources)
+
+
+def saved(model: Model) -> Saved:
+    return model._saved
+
+
+def report_bytes(model: Model, run: Run | None) -> bytes:
+    from kernfill.report import report_page
+
+    with blas_threads(model._resources.jobs):
+        return report_page((run or model._saved).imputer, run, model._resources)
+
+
+def _warn_of(notes: Sequence[Guess]) -> None:
+    for note in notes:
+        warnings.warn(str(note), Note, stacklevel=3)
+
+
+def _fill_partition(partition: Any, model: Model) -> Any:
+    return model.fill(partition)
+
+
+def _written(run: Run, fills: Sequence[Fill]) -> Any:
+    written = run.sheet.filled(fills)
+    return as_frame(run.sheet, fills) if isinstance(written, bytes) else written
+
+
+def _frame(table: CellsTable) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(table).infer_objects()
+
+
+def _relation(data: Any, reading: dict[str, Any], resources: Resources, seed: int) -> Relation:
     if isinstance(data, Relation):
         for name in (name for name, value in reading.items() if value is not None):
             raise InputError(f"this Relation has been read already: give {name} to Relation(...)")
-        return data._input
+        return data
     if is_a(data, "dask.dataframe", "DataFrame"):
         share = resources.memory / _BYTES_A_SAMPLED_CELL / max(len(data) * len(data.columns), 1)
         sample = data if share >= 1 else data.sample(frac=share, random_state=np.uint32(seed))
         data = sample.compute()
-    return Relation(data, **reading)._input
+    return Relation(data, **reading)

@@ -9,6 +9,10 @@ class KernfillWarning(UserWarning):
     """Something the user should know, though the result stands."""
 
 
+class Note(KernfillWarning):
+    """About how the data was read or filled. The command line lists these in its summary."""
+
+
 class ConvergenceWarning(KernfillWarning):
     """A solver stopped before it reached its tolerance."""
 

@@ -230,7 +230,7 @@ def fitted(kind):
 def _route(kind):
     """Small data takes the route of large data."""
     if "low-rank" in kind:
-        return mock.patch.dict("kernfill.model.selection._MOST_EXACT_WORK", normal=0)
+        return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", normal=0)
     if "spectral" in kind:
         return mock.patch("kernfill.learners.links.plan._MOST_GRID_CELLS", 0)
     return nullcontext()

@@ -1,27 +1,21 @@
 """`predict`, `suggest` and `evaluate`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
 import click
 
-from kernfill.api import warn_of
+from kernfill import api
 from kernfill.cli import destinations, streaming
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
-from kernfill.cli.filling import with_new_entities
 from kernfill.cli.flags import Flags
 from kernfill.cli.printing import aligned, csv_pieces, print_json, records
 from kernfill.errors import InputError
-from kernfill.io import read_sheet
-from kernfill.model.cells import CellsTable
-from kernfill.model.choices import checked_level, whole_number
+from kernfill.model.choices import whole_number
 from kernfill.model.file import is_model_file
-from kernfill.model.runs import reading_for, run_on
-from kernfill.model.saving import load_saved
-from kernfill.model.table import FittedTable
-from kernfill.numerics.parallel import Resources
+from kernfill.model.inputs import ReadAs
 
 
 def predict(model: str, queries: str | None, flags: Flags) -> None:
@@ -31,7 +25,14 @@ def predict(model: str, queries: str | None, flags: Flags) -> None:
     destinations.check_csv(flags["output"])
     destinations.check([flags["output"]], inputs)
     with given_flags.running(flags) as resources:
-        _deliver(_answers(model, queries, flags, resources), flags)
+        loaded = api.load(model, **given_flags.cost(resources))
+        loaded = api.knowing(loaded, flags["known"], **given_flags.sides(flags))
+        if flags["per"]:
+            count = whole_number("--top", flags["top"], least=1)
+            _deliver(loaded.top(count, flags["per"], level=flags["level"]), flags)
+        else:
+            asked = queries and ReadAs(queries, given_flags.reading(flags))
+            _deliver(loaded.predict(asked, level=flags["level"]), flags)
 
 
 def suggest(file: str, flags: Flags) -> None:
@@ -41,18 +42,14 @@ def suggest(file: str, flags: Flags) -> None:
     with given_flags.running(flags) as resources:
         if file != STANDARD and is_model_file(file):
             given_flags.refuse_fitting_flags(flags, "features", "similarity")
-            fitted = load_saved(file, resources.memory).fitted
+            model = api.load(file, **given_flags.cost(resources))
         else:
-            given = given_flags.given_input(file, flags)
-            fitted = given_flags.fitted_run(given, flags, resources).fitted
-        _deliver([fitted.suggestions(count, resources)], flags)
+            options = given_flags.method(flags) | given_flags.cost(resources)
+            model = api.fit(given_flags.relation(file, flags), **options)
+        _deliver(model.suggest(count), flags)
 
 
 def evaluate(file: str, flags: Flags) -> None:
-    from kernfill.model.evaluation import evaluate_input
-    from kernfill.report.curves import curves_image, image_format
-
-    picture = image_format(flags["plot"]) if flags["plot"] else None
     destinations.check([flags["plot"]], [file, *given_flags.side_files(flags)])
     try:
         shares = [
@@ -63,18 +60,15 @@ def evaluate(file: str, flags: Flags) -> None:
         raise InputError(
             f"--observed takes shares, as in 0.05,0.2; not {flags['observed']!r}"
         ) from None
-    options = given_flags.method(flags)
     with given_flags.running(flags) as resources:
-        results = evaluate_input(
-            streaming.sampled_input(file, flags, resources),
-            {options.get("learner", "auto"): options},
-            shares,
-            flags["repeats"],
-            given_flags.listed(flags["holdout"]),
-            resources,
-        )
-    if picture:
-        destinations.write(flags["plot"], curves_image(results, picture))
+        results = api.evaluate(
+            streaming.sampled(file, flags, resources),
+            observed=shares,
+            repeats=flags["repeats"],
+            holdout=given_flags.listed(flags["holdout"]),
+            plot=flags["plot"],
+            **given_flags.method(flags) | given_flags.cost(resources),
+        ).to_dict("records")
     if flags["json"]:
         print_json(results)
     else:
@@ -82,35 +76,16 @@ def evaluate(file: str, flags: Flags) -> None:
         click.echo("\n\n".join(_comparison(share, list(rows)) for share, rows in by_share))
 
 
-def _answers(
-    model: str, queries: str | None, flags: Flags, resources: Resources
-) -> Iterable[CellsTable]:
-    level, saved = checked_level(flags["level"]), load_saved(model, resources.memory)
-    fitted = saved.fitted
-    reading = reading_for(fitted, given_flags.reading(flags, saved))
-    if isinstance(fitted, FittedTable):
-        if flags["per"] or flags["known"] or given_flags.side_files(flags):
-            raise InputError(f"{model} is a model of a table, which has no keys: give only rows")
-        if queries is None:
-            return [fitted.cells(fitted.rows, level, resources)]
-        run = run_on(fitted, read_sheet(queries, reading), resources)
-        warn_of(run.notes())
-        return [run.cells(level, resources)]
-    fitted = with_new_entities(fitted, saved, flags, resources)
-    if flags["per"]:
-        count = whole_number("--top", flags["top"], least=1)
-        return fitted.top(count, flags["per"], level, resources)
-    if queries is None:
-        return [fitted.own_cells(level, resources)]
-    return [fitted.queried_cells(read_sheet(queries, reading), level, resources)]
-
-
-def _deliver(tables: Iterable[CellsTable], flags: Flags) -> None:
+def _deliver(cells: Any, flags: Flags) -> None:
     output = flags["output"] or STANDARD
+    table = {
+        name: cells[name].astype(object).where(cells[name].notna(), None).to_numpy()
+        for name in cells
+    }
     if flags["json"] and output == STANDARD:
-        print_json([record for table in tables for record in records(table)])
+        print_json(records(table))
         return
-    destinations.write(output, csv_pieces(tables))
+    destinations.write(output, csv_pieces(table))
     if flags["json"]:
         print_json({"output": output})
 

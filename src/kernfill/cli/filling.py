@@ -1,45 +1,48 @@
 """`fill`, `fit` and `demo`."""
 
+import warnings
 from importlib.resources import files
 from pathlib import Path
 
+from kernfill import api
 from kernfill.cli import destinations, streaming
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
 from kernfill.cli.flags import Flags
-from kernfill.cli.printing import csv_pieces, summarise
-from kernfill.data.observations import Observations
-from kernfill.errors import InputError, counted
+from kernfill.cli.printing import csv_pieces, filled_count, summarise
+from kernfill.errors import InputError, Note, counted
 from kernfill.model.choices import checked_level, whole_number
 from kernfill.model.file import model_bytes
-from kernfill.model.inputs import RelationInput, read_like, read_sides, run_notes
-from kernfill.model.relation import FittedRelation
-from kernfill.model.runs import Run, filled_count, reading_for, run_on
-from kernfill.model.saving import Saved, load_saved
+from kernfill.model.imputer import Run
+from kernfill.model.inputs import ReadAs
 from kernfill.numerics.parallel import Resources
 
 
 def fill(file: str, flags: Flags) -> None:
     output = _checked_output(file, flags)
     level = checked_level(flags["level"])
+    warnings.simplefilter("ignore", Note)
     with given_flags.running(flags) as resources:
-        saved = None
+        model = None
         if flags["model"]:
             given_flags.refuse_fitting_flags(flags)
-            saved = load_saved(flags["model"], resources.memory)
-        if streaming.applies(file, flags, saved, resources):
-            streaming.fill(file, output, flags, saved, resources)
+            model = api.load(flags["model"], **given_flags.cost(resources))
+        if streaming.applies(file, flags, model, resources):
+            streaming.fill(file, output, flags, model, resources)
             return
-        run = (
-            _fitted(file, flags, resources)
-            if saved is None
-            else _applied(file, flags, saved, resources)
-        )
+        if model is None:
+            _check_blanks(bool(flags.get("absent")), flags)
+            model = streaming.fitted(file, flags, resources)
+            run = api.applied(model)
+        else:
+            _check_blanks(api.saved(model).imputer.lists_facts, flags)
+            model = api.knowing(model, None, **given_flags.sides(flags))
+            run = api.applied(model, ReadAs(file, given_flags.reading(flags)))
         extras: dict[str, bytes] = {}
         if flags["cells"]:
-            extras[flags["cells"]] = b"".join(csv_pieces([run.cells(level, resources)]))
+            extras[flags["cells"]] = b"".join(csv_pieces(run.cells(level, resources)))
         if flags["report"]:
-            extras[flags["report"]] = _report(run, resources)
+            extras[flags["report"]] = api.report_bytes(model, run)
         if flags["draws"]:
             count = _write_draws(run, file, output, flags["draws"], resources)
             headline = f"Drew {counted(count, 'gap')} {flags['draws']:,} times: {output}"
@@ -55,23 +58,24 @@ def fill(file: str, flags: Flags) -> None:
         for path, data in extras.items():
             destinations.write(path, data)
     headline += f", with {' and '.join(extras)}" if extras else ""
-    summarise(flags, headline, run.fitted, run_notes(run), output=output, filled=count)
+    summarise(flags, headline, run.imputer, run.notes(), output=output, filled=count)
 
 
 def fit(file: str, flags: Flags) -> None:
+    warnings.simplefilter("ignore", Note)
     if file == STANDARD and not flags["output"]:
         raise InputError("a model of standard input needs a name: give -o MODEL.kf")
     output = flags["output"] or f"{destinations.split_name(file)[0]}.kf"
     outputs = [output, flags["report"], STANDARD if flags["json"] else None]
     destinations.check(outputs, [file, *given_flags.side_files(flags)])
     with given_flags.running(flags) as resources:
-        given = streaming.sampled_input(file, flags, resources)
-        run = given_flags.fitted_run(given, flags, resources)
-        report = _report(run, resources) if flags["report"] else None
-        destinations.write(output, model_bytes(Saved.of(run, given.reading)))
+        model = streaming.fitted(file, flags, resources)
+        run = api.applied(model)
+        report = api.report_bytes(model, run) if flags["report"] else None
+        destinations.write(output, model_bytes(api.saved(model)))
         if report is not None:
             destinations.write(flags["report"], report)
-    summarise(flags, f"Saved the model: {output}", run.fitted, run_notes(run), output=output)
+    summarise(flags, f"Saved the model: {output}", run.imputer, run.notes(), output=output)
 
 
 def demo(flags: Flags) -> None:
@@ -100,49 +104,12 @@ def _checked_output(file: str, flags: Flags) -> str:
     return output
 
 
-def _fitted(file: str, flags: Flags, resources: Resources) -> Run:
-    given = given_flags.given_input(file, flags)
-    if isinstance(given, RelationInput):
-        _check_blanks(given.built.observed, flags)
-    return given_flags.fitted_run(given, flags, resources)
-
-
-def _check_blanks(observed: Observations, flags: Flags) -> None:
-    if observed.absent_zero and not (flags["cells"] or flags["report"]):
+def _check_blanks(lists_facts: bool, flags: Flags) -> None:
+    if lists_facts and not (flags["cells"] or flags["report"]):
         raise InputError(
             "a list of facts has no blank to fill: add --cells FILE for the probability of every "
             "unlisted fact, or run `kernfill fit` and then `kernfill predict --top K --per KEY`"
         )
-
-
-def _applied(file: str, flags: Flags, saved: Saved, resources: Resources) -> Run:
-    fitted, reading = saved.fitted, given_flags.reading(flags, saved)
-    if isinstance(fitted, FittedRelation):
-        _check_blanks(fitted.observed, flags)
-        fitted = with_new_entities(fitted, saved, flags, resources)
-    elif given_flags.side_files(flags):
-        raise InputError(f"{flags['model']} is a model of a table, which takes no side files")
-    return run_on(fitted, read_like(fitted, file, reading), resources)
-
-
-def with_new_entities(
-    fitted: FittedRelation, saved: Saved, flags: Flags, resources: Resources
-) -> FittedRelation:
-    features, similarities = (
-        given_flags.assignments(flags, name, "KEY=FILE") for name in ("features", "similarity")
-    )
-    return fitted.knowing(
-        read_like(fitted, flags["known"], saved.reading) if flags.get("known") else None,
-        read_sides(features, reading_for(fitted, saved.reading)),
-        read_sides(similarities, saved.reading, square=True),
-        resources,
-    )
-
-
-def _report(run: Run, resources: Resources) -> bytes:
-    from kernfill.report.gathering import report_page
-
-    return report_page(run.fitted, run, resources)
 
 
 def _write_draws(run: Run, file: str, folder: str, count: int, resources: Resources) -> int:

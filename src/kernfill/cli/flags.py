@@ -1,96 +1,76 @@
-"""From the flags as typed to the objects that the library takes."""
+"""From the flags as typed to the arguments that the API takes."""
 
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any, TypeAlias
 
-from kernfill.data.building import Description
+from kernfill import api
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.io import ReadOptions
-from kernfill.model.choices import make_resources, make_settings
-from kernfill.model.inputs import Input, fit_input, read_input
-from kernfill.model.runs import Run
-from kernfill.model.saving import Saved
+from kernfill.model.choices import PROGRESS, make_resources
+from kernfill.model.inputs import ReadAs, SeveralFiles
 from kernfill.numerics.parallel import Resources, blas_threads
 
 Flags: TypeAlias = Mapping[str, Any]
 
-_TOKENS = ("na", "not_applicable", "keep")
-_DIALECT = ("sheet", "separator", "encoding", "decimal", "date_order", "header_line")
-_METHOD = (
-    "learner",
-    "solver",
-    "kernel",
-    "value_kernel",
-    "penalty",
-    "learners_per",
-    "effort",
-    "seed",
-)
-_FITTING = (*_METHOD, "matrix", "keys", "value", "same", "symmetric", "absent", "context", "type")
+_READING = ("na", "not_applicable", "keep", "sheet", "separator", "encoding", "decimal")
+_METHOD = ("learner", "solver", "kernel", "value_kernel", "penalty", "learners_per", "effort")
+_SHAPE = ("matrix", "symmetric", "absent", "combinations", "ignore", "fill_limits")
+_LISTS = ("keys", "value", "same", "context")
 
 
-def reading(flags: Flags, saved: Saved | None = None) -> ReadOptions:
-    options = ReadOptions(**{name: flags[name] for name in (*_TOKENS, *_DIALECT) if name in flags})
-    if saved is None:
-        return options
-    left_alone = saved.not_applicable + options.not_applicable
-    return replace(
-        options, na=saved.na + options.na, not_applicable=left_alone, conventions=saved.conventions
-    )
+def reading(flags: Flags) -> ReadOptions:
+    names = (*_READING, "date_order", "header_line")
+    return ReadOptions(**{name: flags[name] for name in names if name in flags})
 
 
-def description(flags: Flags) -> Description:
+def relation(data: Any, flags: Flags) -> api.Relation:
     for name, allowed in (("absent", ("zero",)), ("combinations", ("all", "observed"))):
         if flags.get(name) not in (None, *allowed):
             raise InputError(f"--{name} takes {' or '.join(allowed)}, not {flags[name]!r}")
-    return Description(
-        listed(flags.get("keys")),
-        listed(flags.get("value")),
-        flags.get("matrix", False),
-        listed(flags.get("same")),
-        flags.get("symmetric", False),
-        flags.get("absent") == "zero",
-        tuple(name for given in flags.get("context", ()) for name in listed(given)),
-        flags.get("combinations") == "observed",
-        dict(assignments(flags, "type", "COLUMN=KIND")),
-        flags.get("ignore", ()),
-    )
+    given = {name: flags[name] for name in _SHAPE if flags.get(name)}
+    given |= {name: listed(flags[name]) for name in _LISTS if flags.get(name)}
+    return api.Relation(ReadAs(data, reading(flags)), types=types(flags), **given, **sides(flags))
 
 
-def given_input(file: Any, flags: Flags) -> Input:
-    sides = (assignments(flags, name, "KEY=FILE") for name in ("features", "similarity"))
-    features, similarities = sides
-    fill_limits = flags.get("fill_limits", False)
-    return read_input(file, description(flags), reading(flags), features, similarities, fill_limits)
+def types(flags: Flags) -> dict[str, str]:
+    return dict(assignments(flags, "type", "COLUMN=KIND"))
+
+
+def sides(flags: Flags) -> dict[str, Any]:
+    """The arguments `features` and `similarity`."""
+    found: dict[str, Any] = {"features": {}, "similarity": {}}
+    for name, by_key in found.items():
+        for key, file in assignments(flags, name, "KEY=FILE"):
+            by_key.setdefault(key, SeveralFiles()).append(file)
+    return found
+
+
+def side_files(flags: Flags) -> list[str]:
+    return [file for own in sides(flags).values() for files in own.values() for file in files]
 
 
 def method(flags: Flags) -> dict[str, Any]:
-    """As the keywords of `kernfill.fit`."""
-    given = {name: flags[name] for name in _METHOD if flags.get(name) is not None}
+    given = {name: flags[name] for name in (*_METHOD, "seed") if flags.get(name) is not None}
     return {"C" if name == "penalty" else name: value for name, value in given.items()}
 
 
-def fitted_run(given: Input, flags: Flags, resources: Resources) -> Run:
-    return fit_input(given, make_settings(given, **method(flags)), resources, None)
+def cost(resources: Resources) -> dict[str, Any]:
+    return {"jobs": resources.jobs, "memory": resources.memory, "client": resources.client}
 
 
 def refuse_fitting_flags(flags: Flags, *further: str) -> None:
-    for name in (*_FITTING, *further, "ignore", "combinations", "fill_limits"):
+    for name in (*_METHOD, "seed", *_SHAPE, *_LISTS, "type", *further):
         if flags.get(name) not in (None, False, ()):
             flag = "--" + name.replace("_", "-")
             raise InputError(f"a saved model has its own {flag}: leave it out, or fit again")
 
 
-def side_files(flags: Flags) -> list[str]:
-    pairs = (assignments(flags, name, "KEY=FILE") for name in ("features", "similarity"))
-    return [file for given in pairs for _, file in given]
-
-
-def listed(text: str | None) -> tuple[str, ...]:
+def listed(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    """The names in a flag's text, or in each text of a repeated flag."""
+    text = ",".join(given) if isinstance(given, tuple) else given
     return tuple(name.strip() for name in text.split(",")) if text else ()
 
 
@@ -107,17 +87,18 @@ def assignments(flags: Flags, name: str, form: str) -> list[tuple[str, str]]:
 @contextmanager
 def running(flags: Flags) -> Iterator[Resources]:
     """The resources of this command, with its cluster connected and its progress on show."""
-    resources = make_resources(flags["jobs"], flags["memory"])
     if flags["quiet"]:
         warnings.simplefilter("ignore", KernfillWarning)
     with ExitStack() as stack:
-        stack.enter_context(blas_threads(resources.jobs))
+        client = None
         if flags["scheduler"]:
             from kernfill.numerics.cluster import connect
 
-            resources = replace(resources, client=stack.enter_context(connect(flags["scheduler"])))
+            client = stack.enter_context(connect(flags["scheduler"]))
         if sys.stderr.isatty() and not flags["quiet"]:
             from kernfill.cli.progress import ProgressBar
 
-            resources = replace(resources, progress=stack.enter_context(ProgressBar()))
-        yield resources
+            stack.callback(PROGRESS.reset, PROGRESS.set(stack.enter_context(ProgressBar())))
+        resources = make_resources(flags["jobs"], flags["memory"], client)
+        with blas_threads(resources.jobs):
+            yield resources

@@ -11,10 +11,10 @@ from typing import Any
 import click
 
 from kernfill.cli.flags import Flags
-from kernfill.data.column import Guess
+from kernfill.data.column import Fill, Guess
 from kernfill.model.cells import CellsTable
 from kernfill.model.grading import Grade
-from kernfill.model.runs import Fitted
+from kernfill.model.imputer import Imputer
 
 _MOST_GRADES = 40
 _MOST_NOTES = 20
@@ -22,25 +22,28 @@ _ROWS_A_PIECE = 50_000
 
 
 def summarise(
-    flags: Flags, headline: str, fitted: Fitted | None, notes: Sequence[Guess], **facts: Any
+    flags: Flags, headline: str, imputer: Imputer[Any], notes: Sequence[Guess], **facts: Any
 ) -> None:
     """Tell a person on stderr; with `--json`, tell a script on stdout."""
-    grades = [] if fitted is None else fitted.grades
+    grades, learner = imputer.grades, imputer.validated.learner
     if flags["json"]:
-        learner = None if fitted is None else fitted.learner
         scores = [asdict(grade) for grade in grades]
         print_json({**facts, "learner": learner, "scores": scores, "notes": list(map(str, notes))})
     elif not flags["quiet"]:
         lines = [headline]
-        if fitted is not None and grades:
-            title = f"Error to expect, judged on cells held out of the fit ({fitted.learner}):"
+        if grades:
+            title = f"Error to expect, judged on cells held out of the fit ({learner}):"
             lines += ["", title, *_scores(grades)]
-        click.echo("\n".join([*lines, *note_lines(notes, _MOST_NOTES)]), err=True)
+        click.echo("\n".join([*lines, *_note_lines(notes)]), err=True)
 
 
-def note_lines(notes: Sequence[Guess], most: int | None = None) -> list[str]:
+def filled_count(fills: Sequence[Fill]) -> int:
+    return sum(len(fill.rows) for fill in fills)
+
+
+def _note_lines(notes: Sequence[Guess]) -> list[str]:
     distinct = list(dict.fromkeys(map(str, notes)))
-    lines = [f"  - {note}" for note in distinct[:most]]
+    lines = [f"  - {note}" for note in distinct[:_MOST_NOTES]]
     if len(distinct) > len(lines):
         lines.append(f"  - and {len(distinct) - len(lines):,} more: see `kernfill inspect`")
     return ["", "Notes:", *lines] if lines else []
@@ -61,14 +64,12 @@ def records(table: CellsTable) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def csv_pieces(tables: Iterable[CellsTable]) -> Iterator[bytes]:
-    """The tables as one UTF-8 CSV file."""
-    for number, table in enumerate(tables):
-        if number == 0:
-            yield _csv([list(table)])
-        for start in range(0, len(table["value"]), _ROWS_A_PIECE):
-            columns = (column[start : start + _ROWS_A_PIECE].tolist() for column in table.values())
-            yield _csv(zip(*(map(_field, column) for column in columns), strict=True))
+def csv_pieces(table: CellsTable) -> Iterator[bytes]:
+    """The table as a UTF-8 CSV file: its header, then some rows at a time."""
+    yield _csv([list(table)])
+    for start in range(0, len(table["value"]), _ROWS_A_PIECE):
+        columns = (column[start : start + _ROWS_A_PIECE].tolist() for column in table.values())
+        yield _csv(zip(*(map(_field, column) for column in columns), strict=True))
 
 
 def _csv(rows: Iterable[Sequence[Any]]) -> bytes:

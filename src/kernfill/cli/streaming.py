@@ -7,25 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from kernfill import api
 from kernfill.cli import destinations
 from kernfill.cli import flags as given_flags
 from kernfill.cli.flags import Flags
-from kernfill.cli.printing import csv_pieces, summarise
+from kernfill.cli.printing import csv_pieces, filled_count, summarise
 from kernfill.data.column import Fill, Guess, Sheet
-from kernfill.data.schema import Schema
 from kernfill.data.views import sample_rows
 from kernfill.errors import InputError, counted
 from kernfill.io import ReadOptions, filled_chunks, read_chunks
-from kernfill.model.inputs import (
-    Input,
-    TableInput,
-    check_plain_table,
-    reading_as_declared,
-    run_notes,
-)
-from kernfill.model.runs import TableRun, filled_count, reading_for
-from kernfill.model.saving import Saved
-from kernfill.model.table import FittedTable
+from kernfill.model.inputs import reading_as_declared
 from kernfill.numerics.parallel import Resources
 
 _MEMORY_A_FILE_BYTE = {".gz": 60, ".parquet": 60, ".pq": 60, ".xlsx": 0, ".xlsm": 0}
@@ -35,23 +26,21 @@ _MEMORY_A_CHUNK_ROW = 20_000
 _MOST_CHUNK_ROWS = 100_000
 
 
-def applies(file: str, flags: Flags, saved: Saved | None, resources: Resources) -> bool:
+def applies(file: str, flags: Flags, model: api.Model | None, resources: Resources) -> bool:
     if flags.get("keys") or flags.get("matrix") or file == destinations.STANDARD:
         return False
-    if saved is not None and not isinstance(saved.fitted, FittedTable):
+    if model is not None and api.saved(model).imputer.shape != "table":
         return False
     path = Path(file)
     growth = _MEMORY_A_FILE_BYTE.get(path.suffix.lower(), _MEMORY_A_TEXT_BYTE)
     return path.is_dir() or (path.is_file() and path.stat().st_size * growth > resources.memory)
 
 
-def sampled_input(file: str, flags: Flags, resources: Resources) -> Input:
+def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
     """The input, or as many of its rows as the memory allows, taken evenly from all of it."""
     if not applies(file, flags, None, resources):
-        return given_flags.given_input(file, flags)
-    description = given_flags.description(flags)
-    check_plain_table(description, bool(given_flags.side_files(flags)))
-    reading = reading_as_declared(given_flags.reading(flags), description)
+        return given_flags.relation(file, flags)
+    reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
     chunks = (
         chunk
         for part in _parts(file)
@@ -59,31 +48,32 @@ def sampled_input(file: str, flags: Flags, resources: Resources) -> Input:
         for chunk in _chunks(part, reading, resources)
     )
     most_cells = resources.memory // _MEMORY_A_SAMPLED_CELL
-    sheet = sample_rows(file, chunks, most_cells, flags["seed"] or 0)
-    schema = Schema.of(sheet, description.types, description.ignore, flags["fill_limits"])
-    return TableInput(sheet, reading, schema)
+    return given_flags.relation(sample_rows(file, chunks, most_cells, flags["seed"] or 0), flags)
 
 
-def fill(file: str, output: str, flags: Flags, saved: Saved | None, resources: Resources) -> None:
-    if flags["draws"] or (flags["report"] and saved is not None):
+def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
+    options = given_flags.method(flags) | given_flags.cost(resources)
+    return api.fit(sampled(file, flags, resources), **options)
+
+
+def fill(
+    file: str, output: str, flags: Flags, model: api.Model | None, resources: Resources
+) -> None:
+    if flags["draws"] or (flags["report"] and model is not None):
         raise InputError(
             f"{file} is filled in chunks, which rules out --draws, and --report with --model: "
             "give one file and a larger --memory"
         )
     report, notes = None, []
-    if saved is None:
-        run = given_flags.fitted_run(sampled_input(file, flags, resources), flags, resources)
-        fitted, notes = run.fitted, list(run.sheet.guesses)
-        if flags["report"]:
-            from kernfill.report.gathering import report_page
-
-            report = report_page(fitted, run, resources)
-    else:
-        fitted = saved.fitted
-    assert isinstance(fitted, FittedTable)
-    reading = reading_for(fitted, given_flags.reading(flags, saved))
+    if model is None:
+        model = fitted(file, flags, resources)
+        run = api.applied(model)
+        notes = list(run.sheet.guesses)
+        report = api.report_bytes(model, run) if flags["report"] else None
+    saved = api.saved(model)
+    reading = saved.imputer.reading(saved.reading(given_flags.reading(flags)))
     with tempfile.TemporaryFile() as cells:
-        stream = _Stream(fitted, resources, flags["level"], cells if flags["cells"] else None)
+        stream = _Stream(model, resources, flags["level"], cells if flags["cells"] else None)
         parts = _parts(file)
         if Path(file).is_dir():
             names = [str(part.relative_to(file)) for part in parts]
@@ -103,31 +93,33 @@ def fill(file: str, output: str, flags: Flags, saved: Saved | None, resources: R
     if report is not None:
         destinations.write(flags["report"], report)
     headline = f"Filled {counted(stream.filled, 'gap')} in {counted(stream.rows, 'row')}: {output}"
-    summarise(flags, headline, fitted, notes + stream.notes, output=output, filled=stream.filled)
+    summarise(
+        flags, headline, saved.imputer, notes + stream.notes, output=output, filled=stream.filled
+    )
 
 
 class _Stream:
     """Fills chunks, and keeps count."""
 
     def __init__(
-        self, fitted: FittedTable, resources: Resources, level: float, cells: IO[bytes] | None
+        self, model: api.Model, resources: Resources, level: float, cells: IO[bytes] | None
     ) -> None:
         self.filled = self.rows = 0
         self.notes: list[Guess] = []
-        self._fitted, self._resources, self._level, self._cells = fitted, resources, level, cells
+        self._model, self._resources, self._level, self._cells = model, resources, level, cells
 
     def write(self, chunks: Iterator[Sheet], output: str) -> None:
         destinations.write(output, filled_chunks(map(self._with_fills, chunks)))
 
     def _with_fills(self, chunk: Sheet) -> tuple[Sheet, Sequence[Fill]]:
-        run = TableRun(self._fitted, chunk, self._fitted.schema.read(chunk))
+        run = api.applied(self._model, chunk)
         fills = run.fills(self._resources)
         if self._cells is not None:
             table = run.cells(self._level, self._resources)
-            header, *body = csv_pieces([{**table, "row": table["row"] + self.rows}])
+            header, *body = csv_pieces({**table, "row": table["row"] + self.rows})
             self._cells.writelines(body if self.rows else [header, *body])
         if not self.rows:
-            self.notes = [note.about("in the first chunk") for note in run_notes(run)]
+            self.notes = [note.about("in the first chunk") for note in run.notes()]
         self.filled += filled_count(fills)
         self.rows += len(chunk.blank_rows)
         return chunk, fills

@@ -93,6 +93,20 @@ class Observations:
     def shape(self) -> tuple[int, ...]:
         return tuple(len(self.entities(axis)) for axis in range(len(self.keys)))
 
+    @property
+    def spaces(self) -> tuple[Scalar, ...]:
+        return self.space.scalars
+
+    @property
+    def targets(self) -> Floats:
+        """(cells, parts of the value) codes."""
+        return self.codes.reshape(len(self), len(self.spaces))
+
+    def split(self, queries: Cells, seed: int) -> Bools:
+        from kernfill.data.splits import validation_cells
+
+        return validation_cells(self, queries, seed)
+
     def seen_entities(self, axis: int) -> Bools:
         """Whether each entity has an observed cell; and a last False, where `UNKNOWN` lands."""
         seen = np.zeros(len(self.entities(axis)) + 1, dtype=bool)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from kernfill.arrays import Floats
+import numpy as np
+
+from kernfill.arrays import Bools, Floats
 from kernfill.data.spaces import Scalar
 from kernfill.storable import stored
 
@@ -20,6 +22,14 @@ class Table:
     spaces: tuple[Scalar, ...]
     codes: Floats
     """Rows by columns, NaN where nothing is known."""
+
+    @property
+    def targets(self) -> Floats:
+        return self.codes
+
+    def split(self, queries: object, seed: int) -> Bools:
+        """(rows, columns): every observed cell, since a table's learners cross-validate."""
+        return np.isfinite(self.codes)
 
     def with_codes(self, codes: Floats) -> "Table":
         return replace(self, codes=codes)

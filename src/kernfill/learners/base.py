@@ -1,24 +1,18 @@
-"""What learners return. Calibration, grading, draws and model files rely on nothing else.
+"""The interface of every learner. Grading, calibration, draws and model files use nothing else."""
 
-A learner is a pair of functions:
-
-    fit_table(table, settings, resources) -> TableFit
-    fit_relation(observed, held_out, settings, resources) -> RelationFit
-
-`held_out` marks the observed cells to validate on. They are chosen to imitate the question asked,
-so they may be all the cells of some entities.
-"""
-
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Protocol
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Space
+from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
@@ -72,6 +66,15 @@ class Estimate:
             optional([block.codes for block in blocks]),
         )
 
+    def parts(self, space: Space) -> list["Estimate"]:
+        """The estimate of each of the space's scalar parts."""
+        if space.scalars[0] is space:
+            return [self]
+        return [
+            Estimate(self.scores[:, at], self.source, self.spread, codes)
+            for at, codes in zip(space.slices, self.decoded(space).T, strict=True)
+        ]
+
     def decoded(self, space: Space) -> Floats:
         return space.decode(self.scores) if self.codes is None else self.codes
 
@@ -86,7 +89,7 @@ class TablePredictor(Protocol):
 @stored("held-out")
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Observed cells of one column, estimated as if they had been gaps."""
+    """Observed cells of one target, estimated as if they had been gaps."""
 
     rows: Ints
     estimate: Estimate
@@ -114,6 +117,12 @@ class TableFit:
     """For each column. Scores and calibration come from these, so they must not flatter."""
     influence: Floats
     """Columns by columns: the share that each row's column leaned on each other column."""
+
+    def by_target(self, data: Any, held_out: Bools) -> list[HeldOut]:
+        return list(self.held_out)
+
+    def influence_on(self, data: Any, target: int) -> dict[str, float]:
+        return dict(zip(data.names, self.influence[target], strict=True))
 
 
 class RelationPredictor(Protocol):
@@ -146,3 +155,35 @@ class RelationFit:
     grades: dict[str, tuple[float, float]] | None = None
     """For a list of facts, whose held-out cells are all true: by measure, the model's figure and
     the baseline's. Its scores are the probabilities of false and true, already calibrated."""
+
+    def by_target(self, data: Any, held_out: Bools) -> list[HeldOut]:
+        return [HeldOut(np.flatnonzero(held_out), own) for own in self.held_out.parts(data.space)]
+
+    def influence_on(self, data: Any, target: int) -> dict[str, float]:
+        return self.influence
+
+
+Fit = TableFit | RelationFit
+Data = TypeVar("Data", bound=Dataset)
+
+
+class Learner(ABC, Generic[Data]):
+    """One algorithm, for one form of dataset. `registry.register` enters it."""
+
+    name: ClassVar[str]
+    """As the summary shows it."""
+    takes: ClassVar[type[Dataset]]
+    chosen_by: ClassVar[tuple[str, ...]]
+    """The values of `learner=` under which it may serve."""
+
+    def refusal(self, data: Data, settings: Settings, resources: Resources) -> str | None:
+        """Why the next learner should serve this dataset instead."""
+        return None
+
+    @abstractmethod
+    def memory(self, data: Data, settings: Settings, resources: Resources) -> int:
+        """The bytes that a fit needs, as lean as it can be made within the budget."""
+
+    @abstractmethod
+    def fit(self, data: Data, held_out: Bools, settings: Settings, resources: Resources) -> Fit:
+        """A predictor from all cells, and an estimate of the `held_out` ones as if unseen."""

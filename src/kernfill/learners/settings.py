@@ -8,7 +8,6 @@ from kernfill.kernels.base import Kernel
 from kernfill.storable import stored
 
 Effort = Literal["quick", "normal", "thorough"]
-LearnerName = Literal["auto", "mmr", "mmmvm", "least-squares"]
 SolverName = Literal[
     "auto",
     "coordinate",
@@ -22,7 +21,7 @@ SolverName = Literal[
 @stored("settings")
 @dataclass(frozen=True, eq=False)
 class Settings:
-    learner: LearnerName = "auto"
+    learner: str = "auto"
     solver: SolverName = "auto"
     """`coordinate` is coordinate descent for MMR, and exact column steps for MMMVM."""
     kernel: Kernel | None = None

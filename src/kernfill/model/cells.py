@@ -1,7 +1,7 @@
 """The cells table: one row for each filled or queried cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
-from kernfill.learners.base import Estimate
-from kernfill.uncertainty.calibration import Calibration
 
 CellsTable: TypeAlias = dict[str, NDArray[Any]]
 """Columns by name. They hold floats where they can, else objects; NaN or None is empty."""
@@ -20,8 +18,10 @@ _SOURCE_NAMES = np.array(["model", "features only", "baseline"], dtype=object)
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """What is said of some cells of one scalar space, in codes."""
+    """What is said of some cells of one target, in codes. NaN is where a field does not apply."""
 
+    places: Ints
+    """The records asked about, in increasing order."""
     value: Floats
     mean: Floats
     low: Floats
@@ -30,37 +30,9 @@ class Answers:
     source: Ints
 
     @classmethod
-    def of(
-        cls, value: Floats, estimate: Estimate, calibration: Calibration, level: float
-    ) -> "Answers":
-        summary = calibration.summary(estimate, level)
-        said = (value, summary.mean, summary.low, summary.high, summary.probability)
-        value, mean, low, high, probability = (np.array(part, dtype=np.float64) for part in said)
-        return cls(value, mean, low, high, probability, estimate.source.copy())
-
-    @classmethod
-    def blank(cls, cells: int) -> "Answers":
-        value, mean, low, high, probability = np.full((5, cells), np.nan)
-        return cls(value, mean, low, high, probability, np.zeros(cells, dtype=np.int8))
-
-    @classmethod
-    def stacked(cls, blocks: Sequence["Answers"]) -> "Answers":
-        pieces = ([getattr(block, field.name) for block in blocks] for field in fields(cls))
-        return cls(*map(np.concatenate, pieces))
-
-    def settled_at(self, value: Floats) -> "Answers":
-        """With certainty wherever the value is known to be another than the model's."""
-        known = value != self.value
-        mean, low, high = (
-            np.where(known & ~np.isnan(said), value, said)
-            for said in (self.mean, self.low, self.high)
-        )
-        probability = np.where(known & ~np.isnan(self.probability), 1.0, self.probability)
-        return Answers(value, mean, low, high, probability, self.source)
-
-    def put(self, places: Ints, answers: "Answers") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[places] = getattr(answers, field.name)
+    def blank(cls, places: Ints) -> "Answers":
+        value, mean, low, high, probability = np.full((5, len(places)), np.nan)
+        return cls(places, value, mean, low, high, probability, np.zeros(len(places), np.int8))
 
     def shown(self, coding: Coding) -> CellsTable:
         """In the user's own labels and units."""

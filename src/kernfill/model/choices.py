@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextvars import ContextVar
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, cast, get_args
@@ -11,22 +12,26 @@ import numpy as np
 from kernfill.arrays import Ints
 from kernfill.data.building import axis_of
 from kernfill.data.declared import choices
-from kernfill.data.repeats import find_cells
 from kernfill.errors import InputError
 from kernfill.kernels import Kernel
 from kernfill.kernels.parse import parse_kernel
-from kernfill.learners.settings import Effort, LearnerName, Settings, SolverName
-from kernfill.model.inputs import Input, RelationInput
+from kernfill.learners.registry import learner_names
+from kernfill.learners.settings import Effort, Settings, SolverName
+from kernfill.model.imputer import Run
 from kernfill.numerics.parallel import Progress, Resources, no_progress
+
+PROGRESS: ContextVar[Progress] = ContextVar("progress", default=no_progress)
+"""Where the work that starts now shows how far it is. The command line sets its bar."""
 
 _LINEAR_SOLVERS = ("cholesky", "conjugate-gradients")
 _DEFAULT_MEMORY_SHARE = 0.6
+"""The rest is for the user's own copy of the data, and for the system."""
 _LEAST_MEMORY = 10**6
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def make_settings(
-    given: Input,
+    given: Run,
     *,
     learner: str = "auto",
     solver: str = "auto",
@@ -38,13 +43,13 @@ def make_settings(
     effort: str = "normal",
     seed: int = 0,
 ) -> Settings:
-    for name, value, literal in (
-        ("learner", learner, LearnerName),
-        ("solver", solver, SolverName),
-        ("effort", effort, Effort),
+    for name, value, allowed in (
+        ("learner", learner, learner_names()),
+        ("solver", solver, get_args(SolverName)),
+        ("effort", effort, get_args(Effort)),
     ):
-        if value not in get_args(literal):
-            raise InputError(f"{value!r} is no {name}: {choices(value, get_args(literal))}")
+        if value not in allowed:
+            raise InputError(f"{value!r} is no {name}: {choices(value, allowed)}")
     if solver != "auto" and (solver in _LINEAR_SOLVERS) == (learner in ("mmr", "mmmvm")):
         fitting = "least-squares" if solver in _LINEAR_SOLVERS else "mmr or mmmvm"
         raise InputError(f"the solver {solver} does not serve {learner}: set the learner {fitting}")
@@ -59,32 +64,30 @@ def make_settings(
             raise InputError(
                 "value_kernel is a kernel or a matrix: give a function of two labels as loss"
             ) from None
-    keys = given.built.layout.keys if isinstance(given, RelationInput) else ("row", "column")
+    imputer, keys = given.imputer, given.imputer.keys
+    if slack_groups is not None:
+        slack_groups = imputer.slack_groups(given.queries, _numbered(slack_groups))
     return Settings(
-        cast(LearnerName, learner),
+        learner,
         cast(SolverName, solver),
         _kernel(kernel),
         _kernel(value_kernel) if isinstance(value_kernel, str) else value_kernel,
         None if C is None else float(C),
         None if learners_per is None else axis_of(keys, learners_per, "--learners-per"),
-        None if slack_groups is None else _slack_groups(given, slack_groups),
+        slack_groups,
         cast(Effort, effort),
         whole_number("seed", seed, least=0),
     )
 
 
 def make_resources(
-    jobs: int | None = None,
-    memory: int | str | None = None,
-    client: Any = None,
-    progress: Progress = no_progress,
+    jobs: int | None = None, memory: int | str | None = None, client: Any = None
 ) -> Resources:
     if client is not None and not hasattr(client, "submit"):
         raise InputError(f"client is a dask.distributed.Client, not {client!r}: connect one first")
     jobs = _default_jobs() if jobs in (None, -1) else whole_number("jobs", jobs, least=1)
-    return Resources(
-        jobs, _default_memory() if memory is None else _bytes(memory), client, progress
-    )
+    budget = _default_memory() if memory is None else _bytes(memory)
+    return Resources(jobs, budget, client, PROGRESS.get())
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -109,27 +112,9 @@ def _kernel(kernel: Kernel | str | None) -> Kernel | None:
     return kernel
 
 
-def _slack_groups(given: Input, groups: Any) -> Ints:
-    """From a label for each cell or row of the data to a number for each observed cell."""
-    labels = np.asarray(groups)
-    numbers: Ints = np.unique(labels.astype(str), return_inverse=True)[1].reshape(labels.shape)
-    shape = len(given.sheet.blank_rows), len(given.sheet.columns)
-    if not isinstance(given, RelationInput):
-        if labels.shape != shape:
-            raise InputError(f"slack_groups needs a label for each cell of the table, {shape}")
-        rows = given.schema.read(given.sheet)
-        return numbers[:, rows.positions][rows.informative]
-    built = given.built
-    numbers = numbers.ravel(order="F")
-    if len(numbers) != len(built.listing.cells):
-        raise InputError(
-            f"slack_groups has {len(numbers):,} labels: give one for each of the "
-            f"{len(built.listing.cells):,} rows of a long file, or cells of a matrix"
-        )
-    found = find_cells(built.observed, built.layout.canonical(built.listing.cells).index)
-    by_cell = np.zeros(len(built.observed), dtype=np.intp)
-    by_cell[found[found >= 0]] = numbers[found >= 0]
-    return by_cell
+def _numbered(labels: Any) -> Ints:
+    numbers: Ints = np.unique(np.asarray(labels).astype(str), return_inverse=True)[1]
+    return numbers.reshape(np.shape(labels))
 
 
 def _default_jobs() -> int:

@@ -1,15 +1,19 @@
 """Choosing a label by the user's own loss or value kernel."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from kernfill.arrays import Floats
+from kernfill.data.observations import Observations
 from kernfill.data.spaces import Categorical, Space
 from kernfill.errors import InputError
 from kernfill.kernels import Kernel
 from kernfill.kernels.definite import nearest_positive_semidefinite
+from kernfill.learners.registry import MARGIN_LEARNERS
+from kernfill.learners.settings import Settings
 
 Loss: TypeAlias = Callable[[Any, Any], float]
 """The cost of a fill, called with the true label and the filled one."""
@@ -51,3 +55,23 @@ def loss_of_kernel(space: Categorical, kernel: Kernel | Floats) -> Floats:
         )
     distances: Floats = np.add.outer(kernel.diagonal(), kernel.diagonal()) - 2 * kernel
     return distances
+
+
+def with_costs(
+    observed: Observations, settings: Settings, loss: Loss | None
+) -> tuple[Settings, Floats | None]:
+    """Margin learners train with a value kernel. Least squares needs it only to decode."""
+    space, kernel = observed.space, settings.value_kernel
+    by_margin = settings.learner in MARGIN_LEARNERS
+    if loss is not None:
+        if kernel is not None:
+            raise InputError("loss and value_kernel both say how labels differ: give one of them")
+        costs = loss_matrix(space, loss)
+        return replace(settings, value_kernel=kernel_of_loss(costs) if by_margin else None), costs
+    if kernel is None or by_margin:
+        return settings, None
+    if isinstance(space, Categorical):
+        return replace(settings, value_kernel=None), loss_of_kernel(space, kernel)
+    if settings.learner == "auto":
+        return replace(settings, learner="mmr"), None
+    raise InputError("least squares takes a value kernel only for labels: use mmr or mmmvm")

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
-from kernfill.data.building import Built, Description, build
-from kernfill.data.column import Guess, Sheet
-from kernfill.data.declared import number_columns, text_columns
+from kernfill.data.building import Description, build
+from kernfill.data.column import Sheet
+from kernfill.data.declared import Declared, number_columns, text_columns
 from kernfill.data.schema import Schema
 from kernfill.errors import InputError
-from kernfill.io import ReadOptions, read_sheet
+from kernfill.io import ReadOptions
 from kernfill.io.adapters import (
     graph_description,
     is_a,
@@ -18,52 +18,27 @@ from kernfill.io.adapters import (
     sparse_sheet,
     without_cells,
 )
-from kernfill.learners.settings import Settings
-from kernfill.model.decisions import Loss
-from kernfill.model.relation import FittedRelation
-from kernfill.model.runs import Fitted, RelationRun, Run, TableRun, reading_for
-from kernfill.model.table import FittedTable
-from kernfill.numerics.parallel import Resources, blas_threads
+from kernfill.model.imputer import Run, as_sheet
+from kernfill.model.relation import RelationImputer
+from kernfill.model.table import TableImputer
 
 Names = str | Sequence[Any] | None
 
 
-@dataclass(frozen=True, eq=False)
-class TableInput:
-    sheet: Sheet
-    reading: ReadOptions
-    schema: Schema
+@dataclass(frozen=True)
+class ReadAs:
+    """Data with the options that the command line has for reading it."""
+
+    data: Any
+    options: ReadOptions
+
+    @classmethod
+    def of(cls, data: Any) -> "ReadAs":
+        return data if isinstance(data, ReadAs) else cls(data, ReadOptions())
 
 
-@dataclass(frozen=True, eq=False)
-class RelationInput:
-    sheet: Sheet
-    reading: ReadOptions
-    built: Built
-
-
-Input: TypeAlias = TableInput | RelationInput
-
-
-def fit_input(given: Input, settings: Settings, resources: Resources, loss: Loss | None) -> Run:
-    with blas_threads(resources.jobs):
-        if isinstance(given, RelationInput):
-            relation = FittedRelation.of(given.built, settings, resources, loss)
-            return RelationRun(relation, given.sheet, given.built.listing, own=True)
-        if loss is not None:
-            raise InputError("a loss applies to a relation's labels, not to a table: leave it out")
-        table = FittedTable.of(given.schema.read(given.sheet), given.schema, settings, resources)
-        return TableRun(table, given.sheet, table.rows)
-
-
-def run_notes(run: Run) -> list[Guess]:
-    """What every run mentions: doubtful guesses, gaps that stay, and cells that were not used."""
-    if isinstance(run, TableRun):
-        used = [run.sheet.columns[position] for position in run.rows.positions]
-    else:
-        used = [run.listing.sheet.columns[position] for position in run.listing.value_positions]
-    guesses = [guess.about(column.name) for column in used for guess in column.guesses]
-    return [guess for guess in (*run.sheet.guesses, *guesses) if guess.notable] + run.notes()
+class SeveralFiles(list[str]):
+    """Side files about the entities of one key."""
 
 
 def names(given: Any) -> tuple[str, ...]:
@@ -81,10 +56,14 @@ def tokens_of(given: Any) -> tuple[str, ...]:
 def pairs(given: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
     if not isinstance(given, Mapping | None):
         raise InputError('side information goes by key, as in features={"movie": movies}')
-    return [(str(key), source) for key, source in (given or {}).items()]
+    return [
+        (str(key), source)
+        for key, own in (given or {}).items()
+        for source in (own if isinstance(own, SeveralFiles) else [own])
+    ]
 
 
-def read_input(
+def described(
     data: Any,
     description: Description,
     reading: ReadOptions,
@@ -92,8 +71,9 @@ def read_input(
     similarities: Sequence[tuple[str, Any]] = (),
     fill_limits: bool = False,
     not_applicable: Any = None,
-) -> Input:
-    reading = reading_as_declared(reading, description)
+) -> Run:
+    """The data as a sheet, with the imputer that is yet to be fitted on it."""
+    reading = reading_as_declared(reading, description.types)
     sheet: Sheet
     if is_a(data, "networkx", "Graph"):
         data, description, attributes = graph_description(data, description)
@@ -105,7 +85,7 @@ def read_input(
     elif description.matrix:
         sheet = matrix_sheet(data, reading, description.keys)
     else:
-        sheet = read_sheet(data, reading)
+        sheet = as_sheet(data, reading)
     if not_applicable is not None:
         sheet = without_cells(sheet, not_applicable)
 
@@ -113,41 +93,24 @@ def read_input(
         if fill_limits:
             raise InputError("only a table's detection limits can be filled: leave that option out")
         sides = read_sides(features, reading), read_sides(similarities, reading, square=True)
-        description = replace(description, features=sides[0], similarities=sides[1])
-        return RelationInput(sheet, reading, build(sheet, description))
-    check_plain_table(description, bool(features or similarities))
-    schema = Schema.of(sheet, description.types, description.ignore, fill_limits)
-    return TableInput(sheet, reading, schema)
-
-
-def reading_as_declared(reading: ReadOptions, description: Description) -> ReadOptions:
-    types = description.types
-    return replace(reading, text_columns=text_columns(types), number_columns=number_columns(types))
-
-
-def check_plain_table(description: Description, has_side_files: bool) -> None:
-    if has_side_files or description != Description(
-        types=description.types, ignore=description.ignore
-    ):
+        built = build(sheet, replace(description, features=sides[0], similarities=sides[1]))
+        listing = built.listing
+        blank, parts = listing.cells[listing.blank], listing.gaps[listing.blank]
+        relation = RelationImputer(built.layout, built.observed, blank, parts, guesses=built.notes)
+        return relation.run(sheet, listing, own=True)
+    plain = Description(types=description.types, ignore=description.ignore)
+    if features or similarities or description != plain:
         raise InputError(
             "these options describe a relation: say which columns name its entities with --keys, "
             "or that it is a wide matrix with --matrix"
         )
+    schema = Schema.of(sheet, description.types, description.ignore, fill_limits)
+    table = TableImputer(schema, schema.read(sheet))
+    return table.run(sheet, table.rows)
 
 
-def read_like(fitted: Fitted, data: Any, reading: ReadOptions) -> Sheet:
-    """Further data, laid out as the fitted data was."""
-    reading = reading_for(fitted, reading)
-    if isinstance(fitted, FittedRelation):
-        layout = fitted.layout
-        if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
-            like = Description(
-                layout.keys, layout.value_columns, absent_zero=not layout.value_columns
-            )
-            return sparse_sheet(data, like)[0]
-        if layout.form == "matrix":
-            return matrix_sheet(data, reading, layout.keys)
-    return read_sheet(data, reading)
+def reading_as_declared(reading: ReadOptions, types: Mapping[str, Declared]) -> ReadOptions:
+    return replace(reading, text_columns=text_columns(types), number_columns=number_columns(types))
 
 
 def read_sides(

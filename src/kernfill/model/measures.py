@@ -8,14 +8,12 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Observations
-from kernfill.data.repeats import scalar_parts
 from kernfill.data.spaces import Binary, Number, Scalar, Vector
 from kernfill.data.splits import whole_entities
 from kernfill.errors import InputError
 from kernfill.learners.base import Estimate
 from kernfill.learners.links.grading import average_precision
 from kernfill.model.grading import expectation
-from kernfill.uncertainty.calibration import part_estimates
 
 Measures: TypeAlias = dict[str, float]
 
@@ -66,10 +64,8 @@ def table_measures(
 
 def relation_measures(tested: Observations, estimate: Estimate, units: Sequence[float]) -> Measures:
     """Accuracy counts a vector only if all its labels are right; pointwise accuracy counts each."""
-    parts = scalar_parts(tested.space)
-    truths = tested.codes.reshape(len(tested), len(parts)).T
     right, misses, chances, facts = [], [], [], []
-    pieces = zip(parts, part_estimates(tested.space, estimate), truths, units, strict=True)
+    pieces = zip(tested.spaces, estimate.parts(tested.space), tested.targets.T, units, strict=True)
     for space, part, truth, unit in pieces:
         if isinstance(space, Number):
             misses.append((expectation(space, part) - truth) * unit)

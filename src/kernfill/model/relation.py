@@ -1,98 +1,163 @@
-"""A fitted relation: answers for its own blank cells, or for any that are asked."""
+"""The imputer of a relation: answers for its own blank cells, or for any that are asked."""
 
 import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.building import Built, axis_of, extend, side_sheets
-from kernfill.data.coding import objects
-from kernfill.data.column import Guess, Sheet
+from kernfill.data.building import Description, axis_of, extend, side_sheets
+from kernfill.data.coding import Coding, objects
+from kernfill.data.column import Fill, Guess, Sheet
 from kernfill.data.layout import PART_KEY, Layout, Listing
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.repeats import find_cells
-from kernfill.data.spaces import Binary, Categorical, Vector
+from kernfill.data.spaces import Binary, Vector
 from kernfill.data.values import SetValues
 from kernfill.errors import InputError, KernfillWarning, counted
+from kernfill.io import ReadOptions
+from kernfill.io.adapters import is_a, matrix_sheet, sparse_sheet
 from kernfill.learners.base import Estimate
+from kernfill.learners.links.candidates import Possible
+from kernfill.learners.registry import MARGIN_LEARNERS
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.content import described
-from kernfill.model.cells import Answers, CellsTable, joined, keyed
-from kernfill.model.decisions import Loss, kernel_of_loss, loss_matrix, loss_of_kernel
-from kernfill.model.grading import Grade
-from kernfill.model.selection import MARGIN_LEARNERS, all_cells
-from kernfill.model.validation import Validated, validated_fit
+from kernfill.model import pipeline
+from kernfill.model.cells import CellsTable, joined, keyed
+from kernfill.model.decisions import Loss, with_costs
+from kernfill.model.decoding import Decoder, Prediction
+from kernfill.model.imputer import Imputer, Run, Sides, column_guesses
+from kernfill.model.inspection import ColumnReading, relation_readings
+from kernfill.model.top import top_cells
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
-from kernfill.uncertainty.calibration import part_estimates
+from kernfill.uncertainty.draws import draw_relation
 from kernfill.uncertainty.labels import LabelCalibration
+from kernfill.uncertainty.suggest import suggest_relation
+from kernfill.uncertainty.summary import at_most
 
 _SCORES_A_BLOCK = 4_000_000
+_GAPS_TO_GRADE, _SCORES_TO_GRADE = 5_000, 250_000
+"""More gaps would hardly sharpen their mean error, and each costs a prediction."""
 _MOST_UNLISTED_CELLS = 5_000_000
+_MOST_EXPANDED_FACTS = 2_000_000
+"""Cells of a list of facts that may be written out: in a cells table, and for a margin learner."""
 
 
-@stored("fitted.relation")
+@stored("imputer.relation")
 @dataclass(frozen=True, eq=False)
-class FittedRelation:
+class RelationImputer(Imputer[Listing]):
+    shape: ClassVar[str] = "relation"
     layout: Layout
     observed: Observations
     blank: Cells
-    """The cells to fill in the sheet that it was fitted on."""
+    """The cells to fill in the sheet that it is fitted on."""
     blank_parts: Bools
-    """Those cells by value columns."""
-    notes: tuple[Guess, ...]
-    seed: int
-    validated: Validated
+    """(those cells, value columns): which parts are blank."""
     costs: Floats | None = None
-    """True labels by filled labels, where the user gave a loss or a value kernel."""
-
-    @classmethod
-    def of(
-        cls, built: Built, settings: Settings, resources: Resources, loss: Loss | None = None
-    ) -> "FittedRelation":
-        listing = built.listing
-        blank = listing.cells[listing.blank]
-        fitted = cls.on(built.layout, built.observed, blank, settings, resources, loss)
-        return replace(fitted, blank_parts=listing.gaps[listing.blank], notes=built.notes)
-
-    @classmethod
-    def on(
-        cls,
-        layout: Layout,
-        observed: Observations,
-        blank: Cells,
-        settings: Settings,
-        resources: Resources,
-        loss: Loss | None,
-    ) -> "FittedRelation":
-        settings, costs = _with_costs(observed, settings, loss)
-        names = tuple(coding.name for coding in layout.values.codings)
-        validated = validated_fit(observed, names, layout.canonical(blank), settings, resources)
-        parts = np.ones((len(blank), len(layout.values.names)), dtype=bool)
-        return cls(layout, observed, blank, parts, (), settings.seed, validated, costs)
+    """(true labels, filled labels), where the user gave a loss or a value kernel."""
 
     @property
-    def learner(self) -> str:
-        return self.validated.learner
+    def keys(self) -> Sequence[str]:
+        return self.layout.keys
 
     @property
-    def grades(self) -> list[Grade]:
-        units = {coding.name: coding.unit for coding in self.layout.values.codings}
-        return [graded.in_units(units[graded.column]) for graded in self.validated.grades]
+    def lists_facts(self) -> bool:
+        return self.observed.absent_zero
+
+    @property
+    def codings(self) -> Sequence[Coding]:
+        return self.layout.values.codings
+
+    @property
+    def dataset(self) -> Observations:
+        return self.observed
+
+    def fitted(self, settings: Settings, resources: Resources, loss: Loss | None) -> Self:
+        settings, costs = with_costs(self.observed, settings, loss)
+        data, queries = (
+            _with_absent_cells(self.observed, settings),
+            self.layout.canonical(self.blank),
+        )
+        # A grade is of the likeliest label, whatever the costs.
+        return replace(pipeline.fit(self, data, queries, settings, resources), costs=costs)
+
+    def slack_groups(self, own: Listing, labels: Ints) -> Ints:
+        labels = labels.ravel(order="F")
+        if len(labels) != len(own.cells):
+            raise InputError(
+                f"slack_groups has {len(labels):,} labels: give one for each of the "
+                f"{len(own.cells):,} rows of a long file, or cells of a matrix"
+            )
+        found = find_cells(self.observed, self.layout.canonical(own.cells).index)
+        by_cell = np.zeros(len(self.observed), dtype=np.intp)
+        by_cell[found[found >= 0]] = labels[found >= 0]
+        return by_cell
+
+    def sample_of_gaps(self, data: Observations, queries: Cells) -> Cells:
+        most = min(_GAPS_TO_GRADE, _SCORES_TO_GRADE // data.space.size + 1)
+        return queries[at_most(np.arange(len(queries)), most)]
+
+    def estimates(self, cells: Cells, resources: Resources, spread: bool) -> Iterator[Estimate]:
+        """Block by block. A list of facts is scored by the probabilities of false and true."""
+        step = max(1, _SCORES_A_BLOCK // self.observed.space.size)
+        for start in range(0, max(len(cells), 1), step):
+            block = self.layout.canonical(cells[start : start + step])
+            estimate = self.validated.predictor.estimate(block, resources, spread=spread)
+            if self.costs is not None or self.lists_facts:
+                chances, calibration = estimate.scores, self.validated.targets[0].calibration
+                if isinstance(calibration, LabelCalibration):
+                    chances = calibration.probabilities(estimate)
+                if self.lists_facts:
+                    estimate = Estimate(chances, estimate.source, estimate.spread)
+                if self.costs is not None:
+                    estimate = replace(estimate, codes=1.0 * (chances @ self.costs).argmin(axis=1))
+            yield estimate
+
+    def predictions(
+        self, asked: Cells, resources: Resources, spread: bool = True
+    ) -> Iterator[Prediction]:
+        start = 0
+        for estimate in self.estimates(asked, resources, spread) if len(asked) else ():
+            places, start = np.arange(start, start + len(estimate)), start + len(estimate)
+            for at, part in enumerate(estimate.parts(self.observed.space)):
+                calibration = None if self.lists_facts else self.validated.targets[at].calibration
+                yield Prediction(at, places, part, calibration)
+
+    def decoder(self, cells: Cells, resources: Resources, blank: bool = True) -> Decoder:
+        """A listed fact is known to hold, and so is a `blank` cell's observed mirror image."""
+        observed, known = self.observed, None
+        wanted = np.ones((len(cells), len(self.codings)), dtype=bool)
+        if self.lists_facts or (blank and observed.symmetric is not None):
+            found = find_cells(observed, self.layout.canonical(cells).index)
+            # The mean of a cell that was listed twice need not be a legal value.
+            codes = observed.space.decode(observed.space.embed(observed.codes[found[found >= 0]]))
+            known = np.full(wanted.shape, np.nan)
+            known[found >= 0] = codes.reshape(-1, len(self.codings))
+        predict = partial(self.predictions, cells, resources)
+        return Decoder(observed.spaces, wanted, predict, known)
+
+    def reading(self, options: ReadOptions, more: Sequence[Coding] = ()) -> ReadOptions:
+        features = (own.schema.codings for sheets in self.layout.features for own in sheets)
+        return super().reading(options, [*self.layout.context, *chain(*features)])
+
+    def read(self, data: Any, options: ReadOptions) -> Sheet:
+        layout = self.layout
+        if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
+            like = Description(layout.keys, layout.value_columns, absent_zero=self.lists_facts)
+            return sparse_sheet(data, like)[0]
+        if layout.form == "matrix":
+            return matrix_sheet(data, self.reading(options), layout.keys)
+        return super().read(data, options)
 
     def knowing(
-        self,
-        known: Sheet | None,
-        features: Sequence[tuple[str, Sheet]],
-        similarities: Sequence[tuple[str, Sheet]],
-        resources: Resources,
-    ) -> "FittedRelation":
-        """With new entities folded in, from a few of their cells or from side information."""
-        if known is None and not features and not similarities:
-            return self
+        self, known: Sheet | None, features: Sides, similarities: Sides, resources: Resources
+    ) -> Self:
         sides = side_sheets(self.layout.keys, self.layout.set_of_axis, features, similarities)
         layout, more = extend(self.layout, self.observed, known, sides)
         if not len(more) and more.shape == self.observed.shape:
@@ -113,21 +178,32 @@ class FittedRelation:
             self, layout=layout, observed=self.observed.joined(more), validated=validated
         )
 
-    def decoded(self, cells: Cells, resources: Resources) -> Floats:
-        """The codes that fill these blank cells."""
-        estimates = self.estimates(cells, resources, spread=False)
-        return self._mirrored(
-            cells, np.concatenate([e.decoded(self.observed.space) for e in estimates])
+    def run(self, sheet: Sheet, listing: Listing, own: bool) -> Run:
+        return Run(
+            self, sheet, listing, column_guesses(listing.sheet, listing.value_positions), own
         )
 
-    def draws(self, cells: Cells, count: int, resources: Resources) -> list[Floats]:
-        from kernfill.uncertainty.draws import draw_relation
+    def applied(self, sheet: Sheet, resources: Resources) -> Run:
+        grown = self.knowing(sheet, (), (), resources)
+        listing = grown.layout.listing(sheet)
+        grown._warn_of_unknown(listing, listing.blank)
+        return grown.run(sheet, listing, own=False)
 
+    def fills(self, sheet: Sheet, queries: Listing, resources: Resources) -> list[Fill]:
+        if not len(queries.blank):
+            return []
+        codes = self.decoder(queries.cells[queries.blank], resources).codes()
+        return self.layout.fills(queries, codes)
+
+    def draws(
+        self, sheet: Sheet, queries: Listing, count: int, resources: Resources
+    ) -> list[list[Fill]]:
+        if not len(cells := queries.cells[queries.blank]):
+            return [[] for _ in range(count)]
         # A cell that is asked twice, or in both orders, gets one draw.
-        asked = self.layout.canonical(cells)
+        asked, fit = self.layout.canonical(cells), self.validated
         rows = np.hstack([asked.index, np.nan_to_num(asked.context)])
         _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-        fit = self.validated
         copies = draw_relation(
             self.observed,
             fit.predictor,
@@ -137,64 +213,49 @@ class FittedRelation:
             self.seed,
             resources,
         )
-        return [self._mirrored(cells, codes[inverse.ravel()]) for codes in copies]
+        decoder = self.decoder(cells, resources)
+        drawn = (codes.reshape(len(first), -1)[inverse.ravel()] for codes in copies)
+        return [self.layout.fills(queries, decoder.codes(codes)) for codes in drawn]
 
-    def own_cells(self, level: float, resources: Resources) -> CellsTable:
-        """The fitted sheet's blank cells; for a list of facts, every unlisted cell."""
-        if not self.observed.absent_zero:
-            keys = self._keys(self.blank)
-            return self._table(keys, self.blank, level, resources, self.blank_parts)
-        if math.prod(self.observed.shape) > _MOST_UNLISTED_CELLS:
-            raise InputError(
-                f"this relation has {math.prod(self.observed.shape):,} cells, too many to list: "
-                "ask for some of them, or for the likeliest with --top K --per KEY"
+    def cells(self, queries: Listing | None, level: float, resources: Resources) -> CellsTable:
+        """For a list of facts, every unlisted cell."""
+        if self.lists_facts:
+            if (size := math.prod(self.observed.shape)) > _MOST_UNLISTED_CELLS:
+                raise InputError(
+                    f"this relation has {size:,} cells, too many to list: ask for some of them, "
+                    "or for the likeliest with --top K --per KEY"
+                )
+            cells = _all_cells(self.observed)
+            return self.cells_at(
+                cells[find_cells(self.observed, cells.index) < 0], level, resources
             )
-        cells = all_cells(self.observed)
-        cells = cells[find_cells(self.observed, cells.index) < 0]
-        return self.cells_at(cells, level, resources)
+        if queries is None:
+            keys, cells, parts = self._keys(self.blank), self.blank, self.blank_parts
+        else:
+            (keys, cells), parts = self._asked(queries, queries.blank), queries.gaps[queries.blank]
+        return self._table(keys, cells, level, resources, parts)
 
     def cells_at(self, cells: Cells, level: float, resources: Resources) -> CellsTable:
         return self._table(self._keys(cells), cells, level, resources)
 
-    def warn_of_unknown(self, listing: Listing, rows: Ints) -> None:
-        """Where most ids in these rows have no observed cell and no side information."""
-        observed = self.observed
-        for axis, (key, ids) in enumerate(zip(observed.keys, listing.ids, strict=False)):
-            seen = observed.seen_entities(axis)
-            seen[:-1] |= described(observed.entities(axis))
-            unknown = np.unique(ids.codes[rows][~seen[listing.cells.index[rows, axis]]])
-            if len(unknown) and len(unknown) > len(np.unique(ids.codes[rows])) / 2:
-                warnings.warn(
-                    f"most {key} ids asked for, such as {ids.names[unknown[0]]!r}, are unknown to "
-                    "the model and get only the baseline: check their spelling, or describe them "
-                    "with --features or --known",
-                    KernfillWarning,
-                    stacklevel=5,
-                )
-
     def no_cells(self, resources: Resources) -> CellsTable:
         return self.cells_at(self.blank[:0], 0.9, resources)
 
-    def listed_cells(self, listing: Listing, level: float, resources: Resources) -> CellsTable:
-        """The blank cells of a sheet like the fitted one."""
-        keys, cells = self._asked(listing, listing.blank)
-        return self._table(keys, cells, level, resources, listing.gaps[listing.blank])
-
-    def queried_cells(self, queries: Sheet, level: float, resources: Resources) -> CellsTable:
-        listing = self.layout.queries(queries)
-        asked = np.flatnonzero(~queries.blank_rows)
-        self.warn_of_unknown(listing, asked)
+    def queried(
+        self, sheet: Sheet, level: float, resources: Resources
+    ) -> tuple[CellsTable, list[Guess]]:
+        listing = self.layout.queries(sheet)
+        asked = np.flatnonzero(~sheet.blank_rows)
+        self._warn_of_unknown(listing, asked)
         keys, cells = self._asked(listing, asked)
         if self.layout.form == "layers":
             layers = self.observed.shape[-1]
             rows, layer = np.divmod(np.arange(len(cells) * layers), layers)
             cells = Cells.at(np.column_stack([cells.index[rows], layer]))
             keys = {**joined([keys], rows), PART_KEY: self._keys(cells)[PART_KEY]}
-        return self._table(keys, cells, level, resources)
+        return self._table(keys, cells, level, resources), []
 
     def top(self, count: int, per: str, level: float, resources: Resources) -> Iterator[CellsTable]:
-        from kernfill.model.top import top_cells
-
         axis = axis_of(self.layout.keys, per, "--per")
         coding = self.layout.values.codings[0]
         if isinstance(self.observed.space, Binary) and not coding.names_its_yes:
@@ -210,8 +271,6 @@ class FittedRelation:
 
     def suggestions(self, count: int, resources: Resources) -> CellsTable:
         """Among the blank cells if there are any, else among all that are unobserved."""
-        from kernfill.uncertainty.suggest import suggest_relation
-
         blank = self.layout.canonical(self.blank)
         blank = blank[find_cells(self.observed, blank.index) < 0]
         fit = self.validated
@@ -227,31 +286,34 @@ class FittedRelation:
         table = self.cells_at(cells, 0.9, resources)
         return {**table, "gain": np.repeat(gains, len(self.layout.values.names))}
 
-    def estimates(self, cells: Cells, resources: Resources, spread: bool) -> Iterator[Estimate]:
-        step = max(1, _SCORES_A_BLOCK // self.observed.space.size)
-        for start in range(0, max(len(cells), 1), step):
-            block = self.layout.canonical(cells[start : start + step])
-            estimate = self.validated.predictor.estimate(block, resources, spread=spread)
-            if self.costs is not None:
-                expected_costs = self._probabilities(estimate) @ self.costs
-                estimate = replace(estimate, codes=expected_costs.argmin(axis=1).astype(float))
-            yield estimate
+    def summary(self, run: Run) -> str:
+        observed = self.observed
+        axes = (f"{size:,} {key}" for key, size in zip(observed.keys, observed.shape, strict=True))
+        return f"{' × '.join(axes)} → {observed.space.kind}, {len(observed):,} observed"
 
-    def _probabilities(self, estimate: Estimate) -> Floats:
-        if not self.validated.calibrations:
-            return estimate.scores.astype(np.float64)
-        calibration = self.validated.calibrations[0]
-        assert isinstance(calibration, LabelCalibration)
-        return calibration.probabilities(estimate)
+    def notes(self, run: Run) -> list[Guess]:
+        return [guess for guess in self.guesses if guess.notable and run.own]
 
-    def _mirrored(self, cells: Cells, codes: Floats) -> Floats:
-        """In a symmetric relation, a blank cell takes the value observed the other way round."""
-        if self.observed.symmetric is not None:
-            found = find_cells(self.observed, self.layout.canonical(cells).index)
-            # The mean of a cell that was listed twice need not be a legal value.
-            space = self.observed.space
-            codes[found >= 0] = space.decode(space.embed(self.observed.codes[found[found >= 0]]))
-        return codes
+    def readings(self, run: Run | None) -> list[ColumnReading]:
+        if run is None:
+            return [ColumnReading.of(coding) for coding in (*self.codings, *self.layout.context)]
+        return relation_readings(self.layout, run.queries, self.observed)
+
+    def _warn_of_unknown(self, listing: Listing, rows: Ints) -> None:
+        """Where most ids in these rows have no observed cell and no side information."""
+        observed = self.observed
+        for axis, (key, ids) in enumerate(zip(observed.keys, listing.ids, strict=False)):
+            seen = observed.seen_entities(axis)
+            seen[:-1] |= described(observed.entities(axis))
+            unknown = np.unique(ids.codes[rows][~seen[listing.cells.index[rows, axis]]])
+            if len(unknown) and len(unknown) > len(np.unique(ids.codes[rows])) / 2:
+                warnings.warn(
+                    f"most {key} ids asked for, such as {ids.names[unknown[0]]!r}, are unknown to "
+                    "the model and get only the baseline: check their spelling, or describe them "
+                    "with --features or --known",
+                    KernfillWarning,
+                    stacklevel=5,
+                )
 
     def _table(
         self,
@@ -262,17 +324,13 @@ class FittedRelation:
         blank_parts: Bools | None = None,
     ) -> CellsTable:
         """A row a cell; for a vector, a row for each of its parts, or of its blank parts."""
-        values = self.layout.values
-        blocks = [self._answers(e, level) for e in self.estimates(cells, resources, spread=True)]
-        parts = [Answers.stacked(pieces) for pieces in zip(*blocks, strict=True)]
-        if self.observed.absent_zero:
-            listed = find_cells(self.observed, self.layout.canonical(cells).index) >= 0
-            parts[0].value[listed] = parts[0].probability[listed] = 1
-        elif blank_parts is not None:
-            codes = np.column_stack([part.value for part in parts])
-            codes = self._mirrored(cells, codes.reshape(-1, *self.observed.codes.shape[1:]))
-            columns = codes.reshape(len(cells), len(parts)).T
-            parts = [part.settled_at(value) for part, value in zip(parts, columns, strict=True)]
+        values, decoder = (
+            self.layout.values,
+            self.decoder(cells, resources, blank_parts is not None),
+        )
+        parts = decoder.answers(level)
+        if self.lists_facts and decoder.known is not None:
+            parts[0].probability[decoder.known[:, 0] == 1] = 1
         if isinstance(values, SetValues):
             whole = replace(parts[0], probability=np.prod([p.probability for p in parts], axis=0))
             chosen = values.shown(np.column_stack([part.value for part in parts]))
@@ -284,21 +342,6 @@ class FittedRelation:
         rows, part = np.nonzero(wanted)
         answers = joined(shown, part * len(cells) + rows)
         return keyed(joined([keys], rows), {PART_KEY: objects(values.names)[part], **answers})
-
-    def _answers(self, estimate: Estimate, level: float) -> list[Answers]:
-        space = self.observed.space
-        if self.observed.absent_zero:
-            holds = self._probabilities(estimate)[:, 1]
-            value = (holds > 0.5).astype(float) if self.costs is None else estimate.decoded(space)
-            blank = Answers.blank(len(estimate))
-            return [replace(blank, value=value, probability=holds, source=estimate.source)]
-        pieces = zip(
-            self.layout.values.codings,
-            part_estimates(space, estimate),
-            self.validated.calibrations,
-            strict=True,
-        )
-        return [Answers.of(part.decoded(c.space), part, trust, level) for c, part, trust in pieces]
 
     def _keys(self, cells: Cells) -> CellsTable:
         layout = self.layout
@@ -313,21 +356,23 @@ class FittedRelation:
         return dict(zip(self.layout.keys, typed, strict=False)), listing.cells[rows]
 
 
-def _with_costs(
-    observed: Observations, settings: Settings, loss: Loss | None
-) -> tuple[Settings, Floats | None]:
-    """Margin learners train with a value kernel. Least squares needs it only to decode."""
-    space, kernel = observed.space, settings.value_kernel
-    by_margin = settings.learner in MARGIN_LEARNERS
-    if loss is not None:
-        if kernel is not None:
-            raise InputError("loss and value_kernel both say how labels differ: give one of them")
-        costs = loss_matrix(space, loss)
-        return replace(settings, value_kernel=kernel_of_loss(costs) if by_margin else None), costs
-    if kernel is None or by_margin:
-        return settings, None
-    if isinstance(space, Categorical):
-        return replace(settings, value_kernel=None), loss_of_kernel(space, kernel)
-    if settings.learner == "auto":
-        return replace(settings, learner="mmr"), None
-    raise InputError("least squares takes a value kernel only for labels: use mmr or mmmvm")
+def _with_absent_cells(facts: Observations, settings: Settings) -> Observations:
+    """For a margin learner, a list of facts with every unlisted cell written out as false."""
+    if not facts.absent_zero or settings.learner not in MARGIN_LEARNERS:
+        return facts
+    if math.prod(facts.shape) > _MOST_EXPANDED_FACTS:
+        raise InputError(
+            f"{settings.learner} needs all {math.prod(facts.shape):,} cells of this list of facts "
+            f"written out, past the limit of {_MOST_EXPANDED_FACTS:,}: use --learner auto"
+        )
+    cells = _all_cells(facts)
+    codes = (find_cells(facts, cells.index) >= 0).astype(np.float64)
+    return replace(facts, cells=cells, codes=codes, absent_zero=False)
+
+
+def _all_cells(observed: Observations) -> Cells:
+    """Every cell that could exist, once; a symmetric pair with its lower index first."""
+    index = np.indices(observed.shape, dtype=np.int32).reshape(len(observed.shape), -1).T
+    if observed.symmetric is not None:
+        index = index[index[:, observed.symmetric[0]] <= index[:, observed.symmetric[1]]]
+    return Cells.at(index[Possible.of(observed)(index)], len(observed.context_names))

@@ -1,21 +1,20 @@
-"""What a model file holds, and the classes that it may name."""
+"""What a model file holds."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions
 from kernfill.model.file import read_model
-from kernfill.model.relation import FittedRelation
-from kernfill.model.runs import Fitted, Run
-from kernfill.model.table import FittedTable
+from kernfill.model.imputer import Imputer, Run
 from kernfill.storable import stored
 
 
 @stored("model")
 @dataclass(frozen=True, eq=False)
 class Saved:
-    fitted: Fitted
+    imputer: Imputer[Any]
     na: tuple[str, ...]
     not_applicable: tuple[str, ...]
     conventions: tuple[str, ...]
@@ -25,17 +24,16 @@ class Saved:
     def of(cls, run: Run, reading: ReadOptions) -> "Saved":
         """Tokens describe the data and hold for later rows. A dialect describes just one file."""
         conventions = getattr(run.sheet, "conventions", ())
-        return cls(run.fitted, reading.na, reading.not_applicable, conventions)
+        return cls(run.imputer, reading.na, reading.not_applicable, conventions)
 
-    @property
-    def reading(self) -> ReadOptions:
-        return ReadOptions(
-            na=self.na, not_applicable=self.not_applicable, conventions=self.conventions
-        )
+    def reading(self, given: ReadOptions) -> ReadOptions:
+        """The options for later rows, given those of their own file."""
+        na, left_alone = self.na + given.na, self.not_applicable + given.not_applicable
+        return replace(given, na=na, not_applicable=left_alone, conventions=self.conventions)
 
 
 def load_saved(path: str | os.PathLike[str], memory: int) -> Saved:
     saved = read_model(path, memory)
-    if not isinstance(saved, Saved) or not isinstance(saved.fitted, FittedTable | FittedRelation):
+    if not isinstance(saved, Saved) or not isinstance(saved.imputer, Imputer):
         raise InputError(f"{os.fspath(path)} holds no model: make one with `kernfill fit`")
     return saved

@@ -3,12 +3,15 @@
 Every held-out cell has observed neighbours along that column, so none can vouch for such fills.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kernfill.arrays import Bools, Floats
+from kernfill.data.coding import Coding
 from kernfill.data.column import Guess
-from kernfill.data.spaces import Number
-from kernfill.model.table import FittedTable
+from kernfill.data.schema import Rows
+from kernfill.model.grading import Grade
 from kernfill.uncertainty.summary import at_most
 
 _MOST_ROWS = 20_000
@@ -17,13 +20,12 @@ _BY_CHANCE = 1e-8
 _NOTABLE_SHARE = 0.25
 
 
-def stretch_notes(fitted: FittedTable) -> list[Guess]:
-    codings, rows = fitted.schema.codings, fitted.rows
+def stretch_notes(codings: Sequence[Coding], rows: Rows, grades: Sequence[Grade]) -> list[Guess]:
     sample = at_most(np.arange(len(rows.codes)), _MOST_ROWS)
     codes, wanted = rows.codes[sample], rows.gaps[sample]
-    numbers = {own.name: at for at, own in enumerate(codings) if isinstance(own.space, Number)}
+    numbers = {own.name: at for at, own in enumerate(codings) if own.space.ordered}
     notes = []
-    for at, grade in enumerate(fitted.grades):
+    for at, grade in enumerate(grades):
         seen, gaps = np.isfinite(codes[:, at]), wanted[:, at]
         for name in grade.leans_on if gaps.sum() >= _SHORTEST else ():
             share = _in_stretches(codes[:, numbers[name]], seen, gaps) if name in numbers else 0

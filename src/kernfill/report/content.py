@@ -69,14 +69,14 @@ class Report:
     facts: Sequence[tuple[str, str]]
     """A figure and its caption."""
     warnings: Sequence[str]
-    gap_map: Picture | None
     gaps: Listing
     scores: Sequence[Score]
     scores_left_off: int
     distributions: Sequence[Distribution]
     reliabilities: Sequence[Reliability]
     least_certain: Listing
-    pictures: Sequence[Picture]
-    pictures_caption: str
     reading: Listing
     notes: Sequence[str]
+    gap_map: Picture | None = None
+    pictures: Sequence[Picture] = ()
+    pictures_caption: str = ""

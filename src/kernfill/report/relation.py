@@ -6,16 +6,14 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Cells, Observations
-from kernfill.data.repeats import find_cells, scalar_parts
+from kernfill.data.repeats import find_cells
 from kernfill.data.spaces import Binary, Number, Scalar
 from kernfill.learners.base import Estimate, Source
-from kernfill.model.inspection import ColumnReading, relation_readings
-from kernfill.model.relation import FittedRelation
-from kernfill.model.runs import RelationRun
+from kernfill.model.imputer import Run
+from kernfill.model.relation import RelationImputer
 from kernfill.numerics.parallel import Resources
 from kernfill.report import measures, sections
 from kernfill.report.content import Listing, Picture, Report
-from kernfill.uncertainty.calibration import part_estimates
 from kernfill.uncertainty.summary import at_most
 
 _MOST_CELLS_STUDIED = 20_000
@@ -23,30 +21,28 @@ _SHOWN_ENTITIES = 80
 _SHOWN_LAYERS = 6
 
 
-def relation_report(
-    fitted: FittedRelation, run: RelationRun | None, resources: Resources
-) -> Report:
+@sections.gathered.register
+def relation_report(fitted: RelationImputer, run: Run | None, resources: Resources) -> Report:
     observed, fit, codings = fitted.observed, fitted.validated, fitted.layout.values.codings
-    blank = fitted.blank if run is None else run.listing.cells[run.listing.blank]
+    blank = fitted.blank if run is None else run.queries.cells[run.queries.blank]
     studied = blank[at_most(np.arange(len(blank)), _MOST_CELLS_STUDIED)]
     estimate = Estimate.stacked(list(fitted.estimates(studied, resources, spread=True)))
-    spaces, parts = scalar_parts(observed.space), part_estimates(observed.space, estimate)
-    seen = observed.codes.reshape(len(observed), -1)[:: 1 + len(observed) // _MOST_CELLS_STUDIED].T
+    parts = estimate.parts(observed.space)
+    seen = observed.targets[:: 1 + len(observed) // _MOST_CELLS_STUDIED].T
 
-    doubts = np.zeros(len(studied))
+    errors = np.zeros(len(studied))
     for calibration, part in zip(fit.calibrations, parts, strict=False):
-        doubts += calibration.uncertainty(part) if len(part) else 0
-    doubtful = studied[np.argsort(-doubts)[: max(1, sections.LEAST_CERTAIN // len(parts))]]
-    truths = fit.truth.reshape(len(fit.truth), len(spaces)).T
-    held_out = list(zip(spaces, part_estimates(observed.space, fit.held_out), truths, strict=True))
-    cold = np.mean(estimate.source != Source.MODEL) if len(estimate) and fit.influence else 0.0
+        errors += calibration.uncertainty(part) if len(part) else 0
+    least_certain = studied[np.argsort(-errors)[: max(1, sections.LEAST_CERTAIN // len(parts))]]
+    cold = (
+        np.mean(estimate.source != Source.MODEL)
+        if len(estimate) and any(g.leans_on for g in fit.grades)
+        else 0.0
+    )
     warning = (
         f"Fills extrapolate: {cold:.1%} of them concern an entity with no observed cell, and rest "
         "on its features or on averages alone."
     )
-    readings = [ColumnReading.of(coding) for coding in (*codings, *fitted.layout.context)]
-    if run is not None:
-        readings = relation_readings(fitted.layout, run.listing, observed)
     pictures, caption = _pictures(fitted, resources)
     return Report(
         title=sections.title(run),
@@ -57,7 +53,6 @@ def relation_report(
             *sections.gain_fact(fitted.grades[: 1 if observed.absent_zero else None]),
         ],
         warnings=[warning] if cold else [],
-        gap_map=None,
         gaps=_coverage(observed, blank),
         scores=[sections.score(grade) for grade in fitted.grades[: sections.MOST_ROWS]],
         scores_left_off=max(0, len(fitted.grades) - sections.MOST_ROWS),
@@ -66,13 +61,11 @@ def relation_report(
             for coding, values, part in zip(codings, seen, parts, strict=True)
             if len(part)
         ][: sections.MOST_FIGURES],
-        reliabilities=measures.reliabilities(
-            held_out[: sections.MOST_FIGURES] if fit.calibrations else []
-        ),
-        least_certain=sections.least_certain(fitted.cells_at(doubtful, 0.9, resources)),
+        reliabilities=sections.reliabilities(fitted, range(len(codings))[: sections.MOST_FIGURES]),
+        least_certain=sections.least_certain(fitted.cells_at(least_certain, 0.9, resources)),
         pictures=pictures,
         pictures_caption=caption,
-        reading=sections.reading(readings),
+        reading=sections.reading(fitted.readings(run)),
         notes=sections.notes(run),
     )
 
@@ -95,7 +88,7 @@ def _cell_counts(observed: Observations, axis: int) -> Ints:
     return np.bincount(named.ravel(), minlength=observed.shape[axis] + 1)
 
 
-def _pictures(fitted: FittedRelation, resources: Resources) -> tuple[list[Picture], str]:
+def _pictures(fitted: RelationImputer, resources: Resources) -> tuple[list[Picture], str]:
     """The best-observed corner of the first two axes; layer by layer, if there are any."""
     observed = fitted.observed
     shared = [axis for axis in range(len(observed.keys)) if len(observed.axes_like(axis)) > 1]
@@ -105,7 +98,7 @@ def _pictures(fitted: FittedRelation, resources: Resources) -> tuple[list[Pictur
     others = [axis for axis in range(len(observed.keys)) if axis not in (down, across)]
     sample = observed.cells.index[:: 1 + len(observed) // _MOST_CELLS_STUDIED][:, others]
     layers, counts = np.unique(sample, axis=0, return_counts=True)
-    spaces = scalar_parts(observed.space)
+    spaces = observed.spaces
     panels: list[Picture] = []
     for layer in layers[np.argsort(-counts, kind="stable")[: max(1, _SHOWN_LAYERS // len(spaces))]]:
         index = np.empty((len(rows) * len(columns), len(observed.keys)), dtype=np.int32)
@@ -118,9 +111,9 @@ def _pictures(fitted: FittedRelation, resources: Resources) -> tuple[list[Pictur
         found = find_cells(observed, cells.index)
         estimate = Estimate.stacked(list(fitted.estimates(cells, resources, spread=False)))
         names = [observed.entities(axis).ids[at] for axis, at in zip(others, layer, strict=True)]
-        parts = part_estimates(observed.space, estimate)[:_SHOWN_LAYERS]
+        parts = estimate.parts(observed.space)[:_SHOWN_LAYERS]
         for at, (coding, part) in enumerate(zip(fitted.layout.values.codings, parts, strict=False)):
-            known = observed.codes.reshape(len(observed), -1)[found, at]
+            known = observed.targets[found, at]
             grid = np.where(found >= 0, known, _brightness(coding.space, part)) * coding.unit
             title = ", ".join([*names, coding.name] if len(spaces) > 1 or not names else names)
             labels = not isinstance(coding.space, Number | Binary)
@@ -139,7 +132,7 @@ def _pictures(fitted: FittedRelation, resources: Resources) -> tuple[list[Pictur
     return pair, f"{caption}. White cells were not observed."
 
 
-def _arranged(fitted: FittedRelation, axis: int) -> Ints:
+def _arranged(fitted: RelationImputer, axis: int) -> Ints:
     """The entities with the most cells, along the main direction in which they differ."""
     observed = fitted.observed
     counts = _cell_counts(observed, axis)[:-1]

@@ -1,6 +1,7 @@
 """The sections that the reports of tables and of relations share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import singledispatch
 from pathlib import PurePath
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 
 from kernfill.model.cells import CellsTable
 from kernfill.model.grading import Grade
-from kernfill.model.inputs import run_notes
+from kernfill.model.imputer import Imputer, Run
 from kernfill.model.inspection import ColumnReading
-from kernfill.model.runs import Run
-from kernfill.report.content import Listing, Score
+from kernfill.numerics.parallel import Resources
+from kernfill.report import measures
+from kernfill.report.content import Listing, Reliability, Report, Score
 
 MOST_ROWS = 60
 MOST_FIGURES = 16
@@ -26,12 +28,33 @@ _MEASURES = {
 }
 
 
+@singledispatch
+def gathered(imputer: Imputer[Any], run: Run | None, resources: Resources) -> Report:
+    """Each kind of imputer registers how its report is gathered."""
+    raise NotImplementedError
+
+
+def reliabilities(imputer: Imputer[Any], targets: Iterable[int]) -> list[Reliability]:
+    chosen = [(imputer.codings[at].space, imputer.validated.targets[at]) for at in targets]
+    return measures.reliabilities(
+        [
+            (
+                space,
+                own.held_out.estimate[np.isfinite(own.truth)],
+                own.truth[np.isfinite(own.truth)],
+            )
+            for space, own in chosen
+            if own.calibration
+        ]
+    )
+
+
 def title(run: Run | None) -> str:
     return f"The gaps in {'the data' if run is None else PurePath(run.sheet.source).name}"
 
 
 def notes(run: Run | None) -> list[str]:
-    found = [] if run is None else [*run.sheet.guesses, *run_notes(run)]
+    found = [] if run is None else [*run.sheet.guesses, *run.notes()]
     return list(dict.fromkeys(map(str, found)))[:MOST_ROWS]
 
 

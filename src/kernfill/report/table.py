@@ -6,9 +6,8 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.schema import Rows
 from kernfill.errors import counted
 from kernfill.model.cells import CellsTable
-from kernfill.model.inspection import ColumnReading, table_readings
-from kernfill.model.runs import TableRun
-from kernfill.model.table import FittedTable
+from kernfill.model.imputer import Run
+from kernfill.model.table import TableImputer
 from kernfill.numerics.parallel import Resources
 from kernfill.report import measures, sections
 from kernfill.report.content import Listing, Picture, Report
@@ -18,8 +17,9 @@ _MOST_ROWS_STUDIED = 20_000
 _NOTABLE_EXTRAPOLATION = 0.1
 
 
-def table_report(fitted: FittedTable, run: TableRun | None, resources: Resources) -> Report:
-    rows, codings = fitted.rows if run is None else run.rows, fitted.schema.codings
+@sections.gathered.register
+def table_report(fitted: TableImputer, run: Run | None, resources: Resources) -> Report:
+    rows, codings = fitted.rows if run is None else run.queries, fitted.codings
     gap_counts = rows.gaps.sum(axis=0)
     by_gaps = np.argsort(-gap_counts, kind="stable")
     listed = np.sort(by_gaps[: sections.MOST_ROWS])
@@ -42,24 +42,19 @@ def table_report(fitted: FittedTable, run: TableRun | None, resources: Resources
         )
         for at in drawn
     }
-    doubts = np.full(studied.codes.shape, -np.inf)
-    for at, (column, estimate) in enumerate(zip(fitted.columns, estimates, strict=True)):
+    errors = np.full(studied.codes.shape, -np.inf)
+    for at, (calibration, estimate) in enumerate(
+        zip(fitted.validated.calibrations, estimates, strict=True)
+    ):
         if len(estimate):
-            doubts[studied.wanted[:, at], at] = column.calibration.uncertainty(estimate)
+            errors[studied.wanted[:, at], at] = calibration.uncertainty(estimate)
 
     predictors = measures.gap_predictors(table, studied.wanted, with_gaps)
     gap_rows = [
         (table.names[at], f"{gap_counts[at]:,}", f"{gap_counts[at] / len(rows.codes):.1%}", why)
         for at, why in zip(with_gaps, predictors, strict=True)
     ]
-    held_out = [
-        (table.spaces[at], own.estimate[np.isfinite(truth)], truth[np.isfinite(truth)])
-        for at in by_gaps[: sections.MOST_FIGURES]
-        for own in [fitted.columns[at].held_out]
-        for truth in [fitted.rows.codes[own.rows, at]]
-    ]
     grades = fitted.grades
-    readings = [ColumnReading.of(column) for column in fitted.schema.columns]
     return Report(
         title=sections.title(run),
         facts=[
@@ -85,22 +80,20 @@ def table_report(fitted: FittedTable, run: TableRun | None, resources: Resources
             measures.distribution(codings[at], known[np.isfinite(known[:, at]), at], fills[at])
             for at in sorted(drawn, key=lambda at: -gap_counts[at])[: sections.MOST_FIGURES]
         ],
-        reliabilities=measures.reliabilities(held_out),
-        least_certain=sections.least_certain(_doubtful(fitted, studied, chosen, doubts, resources)),
-        pictures=(),
-        pictures_caption="",
-        reading=sections.reading(
-            readings if run is None else table_readings(run.sheet, fitted.schema)
+        reliabilities=sections.reliabilities(fitted, by_gaps[: sections.MOST_FIGURES]),
+        least_certain=sections.least_certain(
+            _least_certain(fitted, studied, chosen, errors, resources)
         ),
+        reading=sections.reading(fitted.readings(run)),
         notes=sections.notes(run),
     )
 
 
-def _doubtful(
-    fitted: FittedTable, studied: Rows, numbers: Ints, doubts: Floats, resources: Resources
+def _least_certain(
+    fitted: TableImputer, studied: Rows, numbers: Ints, errors: Floats, resources: Resources
 ) -> CellsTable:
     count = min(sections.LEAST_CERTAIN, int(studied.wanted.sum()))
-    places, columns = np.divmod(np.argsort(-doubts, axis=None)[:count], max(doubts.shape[1], 1))
+    places, columns = np.divmod(np.argsort(-errors, axis=None)[:count], max(errors.shape[1], 1))
     cells = fitted.cells_at(studied.codes, places, columns, resources)
     return {**cells, "row": numbers[places] + 1}
 
