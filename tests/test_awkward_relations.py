@@ -258,7 +258,7 @@ def test_layers_with_gaps_of_their_own_are_filled_one_by_one():
     given = blanked(blanked(truth, "eats", seed=1), "fights", seed=2)
     model = fit(given, **PAIRS, value=["eats", "fights"])
     assert (model.fill() == truth).mean(axis=None) > 0.98
-    assert len(model.predict()) == given.isna().sum(axis=None)
+    assert len(model.predict()) == given.isna().to_numpy().sum()
     assert model.predict(truth.head(1)).column.tolist() == ["eats", "fights"]
 
 

@@ -53,7 +53,7 @@ def test_fill_writes_beside_its_input_and_grades_itself(run):
     assert printed.out == "" and "leans on" in printed.err and "(mean)" in printed.err
     filled, cells = pd.read_csv("survey.filled.csv"), pd.read_csv("cells.csv")
     assert ",".join(cells) == "row,column,value,mean,low,high,probability,source"
-    assert len(cells) == pd.read_csv("survey.csv").isna().sum(axis=None)
+    assert len(cells) == pd.read_csv("survey.csv").isna().to_numpy().sum()
     for cell in cells.itertuples():
         value = filled[cell.column][cell.row - 1]
         assert value == (cell.value if cell.column == "group" else float(cell.value))
