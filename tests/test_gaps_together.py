@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import kernfill as kf
-from kernfill.learners.tabular.companions import Gaps
-from kernfill.learners.tabular.twins import find_twins
+from kernfill.data.joint_gaps import Gaps, find_clusters
 from tests.samples import rmse
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -62,7 +61,7 @@ def test_gaps_among_unusual_rows_raise_the_reported_error():
 def test_only_gaps_that_come_together_are_borrowed():
     rng = np.random.default_rng(0)
     cells = rng.random((2000, 30)) < 0.2
-    assert not any(Gaps(cells).companions(column).any() for column in range(30))
+    assert not any(Gaps(cells).missing_with(column).any() for column in range(30))
     cells[:, 1:3] |= cells[:, :1]
     borrowed = Gaps(cells).borrowed(0, rng)
     assert np.flatnonzero(borrowed.any(axis=0)).tolist() == [1, 2]
@@ -95,28 +94,28 @@ def test_a_value_missing_from_some_of_a_patients_rows_is_copied_from_the_others(
     truth, _ = visits()
     gaps = np.random.default_rng(1).random(len(truth)) < 0.1
     shown = truth.assign(height=truth.height.mask(gaps))
-    has_twin = shown.groupby("weight").height.transform("count")[gaps].to_numpy() > 0
+    has_other = shown.groupby("weight").height.transform("count")[gaps].to_numpy() > 0
     errors = kf.fit(shown, effort="quick").predict()["mean"] - truth.height[gaps].to_numpy()
-    assert errors[has_twin].abs().median() < 0.1
+    assert errors[has_other].abs().median() < 0.1
 
 
-def test_twins_share_a_fold_and_rows_without_the_key_are_dealt_out_singly():
+def test_a_clusters_rows_share_a_fold_and_rows_without_the_key_are_dealt_out_singly():
     truth, unmeasured = visits()
     truth.loc[::10, "weight"] = np.nan
     keys = truth.assign(height=truth.height.mask(unmeasured)).to_numpy()
-    folds = pd.Series(find_twins(keys, np.arange(1), 3)[0].folds(4))
+    folds = pd.Series(find_clusters(keys, np.arange(1), 3)[0].folds(4))
     assert folds.groupby(truth.weight).nunique().max() == 1
     assert folds[::10].value_counts(normalize=True).between(0.15, 0.35).sum() == 4
 
 
-def test_rows_are_not_twins_for_sharing_gaps_or_a_broad_class():
+def test_rows_are_no_cluster_for_sharing_gaps_or_a_broad_class():
     rng = np.random.default_rng(0)
     age = rng.integers(10, 70, 3000).astype(float)
     years = age + rng.normal(0, 8, 3000)
     skipped = np.where(rng.random((3000, 1)) < 0.3, np.nan, np.column_stack([years, age]))
     adults_only = np.column_stack([np.where(age < 18, np.nan, years), age])
-    assert not find_twins(skipped, np.arange(2), 2)
-    assert not find_twins(adults_only, np.arange(2), 2)
+    assert not find_clusters(skipped, np.arange(2), 2)
+    assert not find_clusters(adults_only, np.arange(2), 2)
 
 
 def assays(layers, both_ways):

@@ -3,13 +3,13 @@
 import numpy as np
 
 from kernfill.arrays import Bools
-from kernfill.data.bundles import bundled_order
+from kernfill.data.joint_gaps import bundled_order
 from kernfill.data.observations import Cells, Observations
 
-_SHARE = 0.15
-_MOST_HELD_OUT = 200_000
-_FEWEST_CELLS = 8
-_NOTABLE_COLD_SHARE = 0.05
+_SHARE = 0.15  # more would steady the score, and weaken the fit that it grades
+_MOST_HELD_OUT = 200_000  # enough for a score to three figures
+_FEWEST_CELLS = 8  # with fewer, none can be spared
+_NOTABLE_COLD_SHARE = 0.05  # of queries about new entities; fewer barely move the score
 
 
 def validation_cells(observed: Observations, queries: Cells, seed: int) -> Bools:

@@ -1,7 +1,10 @@
 """What every kind of value offers, and the registry of the kinds that a column may have."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, cast
+
+import numpy as np
 
 from kernfill.arrays import Floats
 from kernfill.storable import stored
@@ -28,6 +31,9 @@ class Space(ABC):
     one_hot: ClassVar[bool] = False
     """Whether each label has a coordinate of its own in the embedding."""
     binary: ClassVar[bool] = False
+    labels: Sequence[Hashable] = ()
+    combinations: Floats | None = None
+    """A vector's legal codes, a row each, if not all are legal."""
 
     @classmethod
     def parse(cls, detail: str) -> Self:
@@ -38,6 +44,16 @@ class Space(ABC):
     def scalars(self) -> tuple["Scalar", ...]:
         """The parts of a vector. Any other space is its own one part."""
         return (cast("Scalar", self),)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest legal code; infinite where there is none."""
+        return -np.inf, np.inf
+
+    @property
+    def points(self) -> Floats:
+        """The code of each label or level, if the kind lists its values."""
+        return np.arange(len(self.labels), dtype=np.float64)
 
     @property
     def slices(self) -> tuple[slice, ...]:

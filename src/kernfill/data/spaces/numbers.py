@@ -25,11 +25,6 @@ class Number(Space):
 
     @property
     @abstractmethod
-    def bounds(self) -> tuple[float, float]:
-        """The least and the greatest legal code; infinite where there is none."""
-
-    @property
-    @abstractmethod
     def discrete(self) -> bool:
         """Whether legal values are separate points."""
 

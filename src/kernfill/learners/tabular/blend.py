@@ -1,4 +1,4 @@
-"""Weighing the candidates for a column by their held-out errors."""
+"""Stacking: convex weights for a column's candidates, from their out-of-fold errors."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,13 @@ import numpy as np
 from kernfill.arrays import Floats
 from kernfill.storable import stored
 
-_EVEN_CELLS = 10
-_POOLED_CELLS = 100
-_CELLS_PER_KNOT = 60
-_FAR = 3.0
-_FEW_CELLS = 200
+_EVEN_CELLS = 10  # a ridge worth this many cells shares weight among near equals
+_POOLED_CELLS = 100  # each knot's weights are shrunk toward the common ones by this many cells
+_CELLS_PER_KNOT = 60  # with fewer, a knot's own weights are noise
+_FAR = 3.0  # in log variance past the last knot: such cells are hopeless
+_FEW_CELLS = 200  # with fewer, the weights flatter the cells that chose them
 _FOLDS = 4
-_SLIVER = 0.03
+_SLIVER = 0.03  # so little of a poor candidate gains nothing, and can cost much on an odd row
 
 
 def best_weights(errors: Floats) -> Floats:
@@ -49,25 +49,23 @@ class Blend:
             weights.append(_on_simplex(own + _POOLED_CELLS * pooled, cells))
         return cls(knots, np.array(weights))
 
-    @classmethod
-    def last_of(cls, candidates: int) -> "Blend":
-        return cls(np.zeros(1), np.eye(candidates)[-1:])
-
     def __call__(self, candidates: Floats, variances: Floats) -> Floats:
+        """From candidates by cells by outputs, and a variance a cell."""
         shares = (_nearness(self.knots, variances)[:, None] * self.weights[:, :, None]).sum(axis=0)
         blended: Floats = (shares[:, :, None] * candidates).sum(axis=0)
         return blended
 
 
-def held_out_blend(blend: Blend, candidates: Floats, truth: Floats, variances: Floats) -> Floats:
-    """The blend of held-out cells. If they are few, each is blended by the others' weights."""
+def fit_blend(candidates: Floats, truth: Floats, variances: Floats) -> tuple[Blend, Floats]:
+    """The blend and its answers. If the cells are few, each is blended by the others' weights."""
+    blend = Blend.of(candidates - truth, variances)
     blended, cells = blend(candidates, variances), len(truth)
     if 1 < cells < _FEW_CELLS:
         for fold in range(min(_FOLDS, cells)):
             own = np.arange(cells) % _FOLDS == fold
             others = Blend.of(candidates[:, ~own] - truth[~own], variances[~own])
             blended[own] = others(candidates[:, own], variances[own])
-    return blended
+    return blend, blended
 
 
 def _nearness(knots: Floats, variances: Floats) -> Floats:
@@ -83,25 +81,12 @@ def _products(errors: Floats, emphasis: Floats) -> Floats:
 
 
 def _on_simplex(products: Floats, cells: int) -> Floats:
-    """Minimise w'Gw over the simplex, by an active set. A ridge shares among near equals."""
+    """Minimise w'Gw over the simplex: ½ w'Gw − 1'w over w ≥ 0, rescaled."""
+    from scipy.optimize import nnls
+
     gram = products + np.diag(products.diagonal()) * (_EVEN_CELLS / (cells + 10) / 4 + 1e-6)
-    weights = np.zeros(len(gram))
-    # The minimiser is that of ½ w'Gw − 1'w over w ≥ 0, rescaled.
-    for _ in range(3 * len(gram)):
-        pull = np.where(weights > 0, 0, 1 - gram @ weights)
-        if pull.max() < 1e-9:
-            break
-        free = (weights > 0) | (np.arange(len(gram)) == pull.argmax())
-        while True:
-            goal = np.zeros(len(gram))
-            goal[free] = np.linalg.solve(gram[np.ix_(free, free)], np.ones(free.sum()))
-            if not (blocked := np.flatnonzero(goal < 0)).size:
-                break
-            steps = weights[blocked] / (weights - goal)[blocked]
-            weights += steps.min() * (goal - weights)
-            free[blocked[steps.argmin()]] = False
-        weights = goal
-    # A sliver of a poor candidate gains nothing here, and can cost much on an unusual row.
+    root = np.linalg.cholesky(gram)
+    weights: Floats = nnls(root.T, np.linalg.solve(root, np.ones(len(gram))))[0]
     weights[weights < _SLIVER * weights.sum()] = 0
     weights /= weights.sum()
     return weights

@@ -1,23 +1,20 @@
 """Codes in the coordinates that the table's models work in, whatever their units."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from statistics import NormalDist
+from typing import Self
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.spaces import Categorical, Number
+from kernfill.data.spaces import Scalar
+from kernfill.numerics.standardising import magnitude
 from kernfill.storable import stored
 
-CLASSES = 64
-"""Mixtures and ridges tell this many labels apart; the last class pools all rarer labels."""
-
-_LABEL_FEATURES = 32
-_FARTHEST = 1e3
-_RANK_SHARE = 0.6
-_KNOTS = 128
+_FARTHEST = 1e3  # standard deviations; a wilder value in a new row would overflow float32
+_KNOTS = 128  # of the rank transform: finer steps than this change no kernel
 
 
 @stored("table.number-coding")
@@ -38,10 +35,12 @@ class NumberCoding:
     """Warped values from the least to the greatest, and under them their standardised ranks."""
     limits: tuple[float, float]
     """The codes that no estimate passes."""
+    rank_share: float = 0.6
+    """Of a feature. The rank spreads crowded values, and the value itself keeps the tails."""
 
     @classmethod
-    def of(cls, seen: Floats, space: Number) -> "NumberCoding":
-        unit = float(np.abs(seen).max()) or 1.0
+    def of(cls, seen: Floats, bounds: tuple[float, float]) -> "NumberCoding":
+        unit = float(magnitude(seen))
         shrunk = np.sort(seen) / unit
         constant = shrunk[0] == shrunk[-1]
         centre, scale = (shrunk[0], 1.0) if constant else (shrunk.mean(), shrunk.std())
@@ -55,7 +54,7 @@ class NumberCoding:
         # An extreme that many cells share, such as the zero of an amount, is a limit in practice.
         low, high = (
             float(end) if constant or np.sum(seen == end) >= max(5, len(seen) / 20) else bound
-            for end, bound in zip((seen.min(), seen.max()), space.bounds, strict=True)
+            for end, bound in zip((seen.min(), seen.max()), bounds, strict=True)
         )
         bend = corner, softness, float(rate), float(offset)
         return cls(unit, float(centre), float(scale), *bend, knots, (low, high))
@@ -70,8 +69,7 @@ class NumberCoding:
         return (np.arcsinh((plain - self.corner) / self.softness) - self.offset) / self.rate
 
     def feature(self, warped: Floats) -> Floats:
-        """Mostly the rank, which spreads crowded values; partly the value, for the tails."""
-        return (1 - _RANK_SHARE) * warped + _RANK_SHARE * np.interp(warped, *self.knots)
+        return (1 - self.rank_share) * warped + self.rank_share * np.interp(warped, *self.knots)
 
     def unwarped(self, moments: Floats) -> tuple[Floats, Floats]:
         """The plain mean and, to first order, variance, from `gaussians.expectations`."""
@@ -88,6 +86,14 @@ class NumberCoding:
             codes = (plain * self.scale + self.centre) * self.unit
         return np.clip(codes, max(self.limits[0], -largest), min(self.limits[1], largest))
 
+    def targets(self, keys: Floats) -> Floats:
+        return keys[:, None]
+
+    def spread_out(self, blended: Floats) -> Floats:
+        return blended
+
+    signal, from_signal, size = plain, targets, 1
+
 
 def _mid_ranks(ordered: Floats, values: Floats) -> Floats:
     ends = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, side="right")
@@ -96,13 +102,15 @@ def _mid_ranks(ordered: Floats, values: Floats) -> Floats:
 
 def _best_bend(ordered: Floats) -> tuple[float, float]:
     """The corner and softness that make the straightest normal plot; (0, 0) for no bend."""
+    from scipy.special import ndtri
+
     sample = ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), 1000)).round().astype(int)]
-    scores = np.array([NormalDist().inv_cdf(rank) for rank in _mid_ranks(sample, sample).tolist()])
+    scores = ndtri(_mid_ranks(sample, sample))
     corners = (sample[0], np.median(sample), sample[-1])
     bends = [(float(corner), softness) for corner in corners for softness in (0.1, 0.3, 1.0, 3.0)]
     shapes = [np.arcsinh((sample - corner) / softness) for corner, softness in bends]
     straightness = np.corrcoef([scores, sample, *shapes])[0, 1:]
-    straightness[0] += 0.003
+    straightness[0] += 0.003  # a bend must gain this much, since it spoils linear relations
     # Rounding keeps ties from being broken by the column's units.
     return [(0.0, 0.0), *bends][int(straightness.round(9).argmax())]
 
@@ -117,17 +125,21 @@ class LabelCoding:
     counts: Ints
     size: int
     """The labels of the space, seen or not."""
+    most_classes: int = 64
+    """Mixtures and ridges, whose cost grows with the classes, pool all rarer labels in the last."""
+    most_features: int = 32
+    """Kernels cost time for each, and random bits keep more labels about as far apart."""
 
     @classmethod
-    def of(cls, seen: Floats, space: Categorical) -> "LabelCoding":
-        counts = np.bincount(seen.astype(np.intp), minlength=len(space.labels))
-        order = np.lexsort((np.array([str(label) for label in space.labels]), -counts))
+    def of(cls, seen: Floats, labels: Sequence[Hashable]) -> "LabelCoding":
+        counts = np.bincount(seen.astype(np.intp), minlength=len(labels))
+        order = np.lexsort((np.array([str(label) for label in labels]), -counts))
         order = order[: np.count_nonzero(counts)]
-        return cls(order, counts[order], len(space.labels))
+        return cls(order, counts[order], len(labels))
 
     @property
     def classes(self) -> int:
-        return min(len(self.order), CLASSES)
+        return min(len(self.order), self.most_classes)
 
     @cached_property
     def _rank_of_code(self) -> Ints:
@@ -138,18 +150,34 @@ class LabelCoding:
     def ranks(self, codes: Floats) -> Ints:
         return self._rank_of_code[np.where(np.isnan(codes), -1, codes).astype(np.intp)]
 
-    def indicators(self, ranks: Ints) -> Floats:
-        """Of the classes."""
-        return np.eye(self.classes, dtype=np.float32)[np.minimum(ranks, self.classes - 1)]
+    def targets(self, keys: Floats) -> Floats:
+        """Rows by the indicators of the classes, from ranks."""
+        classes = np.minimum(keys, self.classes - 1).astype(np.intp)
+        return np.eye(self.classes, dtype=np.float32)[classes]
+
+    def signal(self, codes: Floats) -> Floats:
+        """One standardised number a cell: whether it has the commonest label."""
+        ranks, (share, deviation) = self.ranks(codes), self._commonest
+        return np.where(ranks < 0, np.nan, ((ranks == 0) - share) / deviation)
+
+    def from_signal(self, signal: Floats) -> Floats:
+        chance = self._commonest[0] + self._commonest[1] * signal[:, None]
+        both = np.hstack([chance, 1 - chance])
+        return self.spread_out(both, self.classes) if self.classes > 1 else np.ones_like(chance)
+
+    @cached_property
+    def _commonest(self) -> tuple[float, float]:
+        share = float(self.counts[0] / self.counts.sum())
+        return share, (share * (1 - share)) ** 0.5 or 1.0
 
     @cached_property
     def features(self) -> Floats:
         """A row a rank, about equally far apart: indicators, or random bits if there are many."""
         count = len(self.order)
-        if count <= _LABEL_FEATURES:
+        if count <= self.most_features:
             return 2 * np.eye(2, 1) if count == 2 else np.eye(count)
-        bits = np.random.RandomState(0).randint(2, size=(count, _LABEL_FEATURES))
-        return bits * 4 / _LABEL_FEATURES
+        bits = np.random.RandomState(0).randint(2, size=(count, self.most_features))
+        return bits * 4 / self.most_features
 
     @cached_property
     def class_features(self) -> Floats:
@@ -171,61 +199,77 @@ class LabelCoding:
         return scores
 
 
+ColumnCoding = NumberCoding | LabelCoding
+
+
+def coding_of(codes: Floats, space: Scalar) -> ColumnCoding:
+    seen = codes[~np.isnan(codes)]
+    if space.labelled:
+        return LabelCoding.of(seen, space.labels)
+    return NumberCoding.of(seen, space.bounds)
+
+
+def signals(codings: Sequence[ColumnCoding], codes: Floats) -> Floats:
+    """Rows by columns: one standardised number a cell."""
+    return np.column_stack([one.signal(own) for one, own in zip(codings, codes.T, strict=True)])
+
+
+class ByRow:
+    """A dataclass each of whose fields has an entry a row, and which is indexed as they are."""
+
+    def __getitem__(self, rows: Bools | Ints | slice) -> Self:
+        return type(self)(*(field[rows] for field in vars(self).values()))
+
+
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Coded rows. Columns count through the numbers, then the labels."""
+class CodedRows(ByRow):
+    """In float32, with NaN in the gaps."""
 
-    plain: Floats
+    keys: Floats
+    """Rows by columns: plain numbers, then the ranks of labels."""
     warped: Floats
-    ranks: Ints
+    """Rows by numbers."""
 
-    def __len__(self) -> int:
-        return len(self.plain)
+    @property
+    def ranks(self) -> Ints:
+        """Rows by labels, −1 in a gap."""
+        return np.fmax(self.keys[:, self.warped.shape[1] :], -1).astype(np.int32)
 
-    def __getitem__(self, chosen: Bools | Ints | slice) -> "Rows":
-        return Rows(self.plain[chosen], self.warped[chosen], self.ranks[chosen])
-
-    @cached_property
-    def gaps(self) -> Bools:
-        return np.hstack([np.isnan(self.plain), self.ranks < 0])
-
-    @cached_property
-    def keys(self) -> Floats:
-        """Equal where cells are equal, and NaN in gaps."""
-        ranks = np.where(self.ranks < 0, np.nan, self.ranks)
-        return np.hstack([self.plain, ranks], dtype=np.float32)
-
-    def blanked(self, hidden: Bools) -> "Rows":
+    def blanked(self, hidden: Bools) -> "CodedRows":
         """With more gaps: a flag a cell, or a flag a column."""
-        numbers, labels = np.split(hidden, [self.plain.shape[1]], axis=-1)
-        plain, warped = (np.where(numbers, np.nan, part) for part in (self.plain, self.warped))
-        return Rows(plain, warped, np.where(labels, -1, self.ranks))
+        warped = np.where(hidden[..., : self.warped.shape[1]], np.nan, self.warped)
+        return CodedRows(np.where(hidden, np.nan, self.keys), warped)
 
 
 @stored("table.coding")
 @dataclass(frozen=True, eq=False)
-class Coding:
+class RowCoding:
     """The codings of a panel's columns, numbers first."""
 
     numbers: tuple[NumberCoding, ...]
     labels: tuple[LabelCoding, ...]
+    indicators: tuple[int, int] = (7, 32)
+    """The most that linear models see, of a column and in all: their cost is cubic in these."""
 
-    def __len__(self) -> int:
-        return len(self.numbers) + len(self.labels)
+    @classmethod
+    def of(cls, codings: Sequence[ColumnCoding]) -> "RowCoding":
+        numbers = tuple(one for one in codings if isinstance(one, NumberCoding))
+        return cls(numbers, tuple(one for one in codings if isinstance(one, LabelCoding)))
 
-    def __getitem__(self, column: int) -> NumberCoding | LabelCoding:
-        count = len(self.numbers)
-        return self.numbers[column] if column < count else self.labels[column - count]
+    @cached_property
+    def columns(self) -> tuple[ColumnCoding, ...]:
+        return (*self.numbers, *self.labels)
 
-    def rows(self, codes: Floats) -> Rows:
-        plain, warped = np.empty((2, len(codes), len(self.numbers)), np.float32)
-        ranks = np.empty((len(codes), len(self.labels)), np.int32)
+    def rows(self, codes: Floats) -> CodedRows:
+        keys = np.empty(codes.shape, np.float32)
+        warped = np.empty((len(codes), len(self.numbers)), np.float32)
         for column, number in enumerate(self.numbers):
             exact = number.plain(codes[:, column])
-            plain[:, column], warped[:, column] = exact, number.warped(exact)
-        for column, label in enumerate(self.labels):
-            ranks[:, column] = label.ranks(codes[:, len(self.numbers) + column])
-        return Rows(plain, warped, ranks)
+            keys[:, column], warped[:, column] = exact, number.warped(exact)
+        for column, label in enumerate(self.labels, len(self.numbers)):
+            ranks = label.ranks(codes[:, column])
+            keys[:, column] = np.where(ranks < 0, np.nan, ranks)
+        return CodedRows(keys, warped)
 
     @cached_property
     def edges(self) -> Ints:
@@ -236,9 +280,14 @@ class Coding:
     def class_slices(self) -> list[slice]:
         return [slice(start, stop) for start, stop in pairwise(self.edges.tolist())]
 
-    def classes(self, rows: Rows) -> Ints:
-        classes = np.minimum(rows.ranks, CLASSES - 1) + self.edges[:-1]
+    def classes(self, rows: CodedRows) -> Ints:
+        classes = np.minimum(rows.ranks + self.edges[:-1], self.edges[1:] - 1)
         return np.where(rows.ranks < 0, -1, classes).astype(np.int32)
+
+    @cached_property
+    def indicator_counts(self) -> list[int]:
+        most = max(1, min(self.indicators[0], self.indicators[1] // max(1, len(self.labels))))
+        return [min(label.classes - 1, most) for label in self.labels]
 
     @cached_property
     def owners(self) -> Ints:
@@ -246,7 +295,7 @@ class Coding:
         widths = [1] * len(self.numbers) + [label.features.shape[1] for label in self.labels]
         return np.repeat(np.arange(len(widths)), widths)
 
-    def features(self, rows: Rows, means: Floats, chances: Floats) -> Floats:
+    def features(self, rows: CodedRows, means: Floats, chances: Floats) -> Floats:
         """What kernels compare. A gap has its expected warped value, or its mean embedding."""
         warped = np.where(np.isnan(rows.warped), means, rows.warped)
         parts = [number.feature(own) for number, own in zip(self.numbers, warped.T, strict=True)]

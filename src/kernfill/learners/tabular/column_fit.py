@@ -7,212 +7,139 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.base import HeldOut
 from kernfill.learners.settings import Settings
-from kernfill.learners.tabular.blend import Blend, held_out_blend
-from kernfill.learners.tabular.coding import CLASSES, LabelCoding
-from kernfill.learners.tabular.column import (
-    Asked,
-    ColumnModel,
-    Support,
-    finished,
-    gathered,
-    in_full,
-    neighbours,
-)
-from kernfill.learners.tabular.density import targets
+from kernfill.learners.tabular.blend import Blend, fit_blend
+from kernfill.learners.tabular.coding import LabelCoding
+from kernfill.learners.tabular.column import ColumnModel, Passes, Spread, TrainingRows, gathered
 from kernfill.learners.tabular.leaves import Leaves
-from kernfill.learners.tabular.plan import LABEL_SCORES, Plan
-from kernfill.learners.tabular.ridge import (
-    Examples,
-    Ridge,
-    Variants,
-    learn_design,
-    solve_design,
-    solve_given,
-)
-from kernfill.learners.tabular.smoother import Lessons, fit_smoother
-from kernfill.learners.tabular.spread import Spread, clues
+from kernfill.learners.tabular.ridge import Examples, Metric, Ridge, solve_given
+from kernfill.learners.tabular.smoother import fit_smoother
+from kernfill.learners.tabular.workload import LABEL_SCORES, Workload
 
-_LEAST_ROWS = 30
-_TURNED_AXES = 32
+_LEAST_ROWS = 30  # with fewer, a learned kernel only fits noise
+_TURNED_AXES = 32  # later principal axes are noise, and each costs time
+
+ColumnFit = tuple[ColumnModel, HeldOut, Floats]
+"""With the influence of each column. Rows and columns count through the training rows' own."""
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
-    """The cells that a column learns from, each of which is also held out."""
+class ColumnFitter:
+    training: TrainingRows
+    column: int
+    settings: Settings
+    work: Workload
+    rng: np.random.Generator
 
-    rows: Ints
-    folds: Ints
-    hidden: Bools
-    """The cells of its row that are held out along with each."""
-    wide: Floats | None
-    """The held-out guesses from all the table's columns."""
+    def fit(self, seen: Ints, folds: Ints, hidden: Bools, extra: list[Floats]) -> ColumnFit:
+        """Learn from the `seen` rows, each of which is also held out.
 
+        `hidden` (seen rows by columns) are the cells that are held out along with each. `extra`
+        are out-of-fold candidates from outside the panel.
+        """
+        training, column, settings = self.training, self.column, self.settings
+        density, coding, keys = training.density, training.density.coding, training.rows.keys
+        own, rows = coding.columns[column], training.rows[seen]
+        rows = rows.blanked(np.arange(keys.shape[1]) == column)
+        asked = taught = training.queries(rows, folds)
+        guesses, each, variances = density.candidates(asked.posterior, column)
+        usual, truth = float(variances.mean()), own.targets(keys[seen, column])
+        # A label's variance says how mixed its class is there, which is signal rather than noise.
+        noises = variances / usual * (not isinstance(own, LabelCoding))
+        # A kernel of the user's is solved by a routine that leaves out the cell alone.
+        hidden = hidden & (settings.kernel is None)
+        if (masked := np.asarray(hidden.any(axis=1))).any():
+            asked = training.queries(rows.blanked(hidden), folds)
+            guesses, each, variances = density.candidates(asked.posterior, column)
 
-@dataclass(frozen=True, eq=False)
-class ColumnFit:
-    model: ColumnModel
-    held_out: HeldOut
-    """Its rows count through the support, and its columns through the panel."""
-    influence: Floats
-    """Over the panel's columns."""
+        learnable = keys.shape[1] > 1 and bool(np.ptp(keys[seen, column]) > 0)
+        # Who names the learner, its kernel or its penalty gets kernel ridge alone.
+        named = settings.learner != "auto" or settings.kernel or settings.penalty is not None
+        ridge_only = bool(named) and learnable and len(seen) >= 4
+        enough = learnable and len(seen) >= _LEAST_ROWS
+        mostly_rare = truth.shape[1] == LabelCoding.most_classes and truth[:, -1].mean() > 0.5
+        examples = Examples(taught.features, truth, noises, masked, asked.features)
+        leaves, order, solved, reliance = self._ridges(
+            examples, wanted=ridge_only or (enough and not mostly_rare)
+        )
 
+        seen, truth, variances = seen[order], truth[order], variances[order]
+        others = [*(guess[order] for guess in extra), *(left_out for _, left_out in solved)]
+        candidates = gathered(own, guesses[:, order], others)
+        if not isinstance(own, LabelCoding):
+            candidates[0] = -truth / max(1, len(truth) - 1)  # the mean of the other cells
+        blend, blended = fit_blend(candidates, truth, variances)
+        # A few cells choose weights badly, while the last candidate has learned from every column.
+        last, error = (np.sum((guess - truth) ** 2) for guess in (candidates[-1], blended))
+        if ridge_only or (extra and not enough and last < 2 * error):
+            blend, blended = Blend(np.zeros(1), np.eye(len(candidates))[-1:]), candidates[-1]
+        fills = taught.features[order][np.isnan(keys[seen])[:, coding.owners]]
+        ridges = tuple(ridge for ridge, _ in solved)
+        model = ColumnModel(column, seen, fills, leaves, ridges, blend, None, usual, None)
 
-@dataclass(frozen=True, eq=False)
-class _Ridges:
-    leaves: Leaves
-    order: Ints
-    solved: list[tuple[Ridge, Floats]]
-    reliance: Floats
-    """How much each feature counts."""
+        graded = np.sort(self.rng.permutation(len(seen))[: max(200, LABEL_SCORES // own.size)])
+        at, prior = order[graded], own.spread_out(blended[graded])
+        outcomes = keys[seen[graded], column, None]
+        if isinstance(own, LabelCoding):
+            outcomes = (outcomes == np.arange(len(own.order))).astype(np.float32)
+        smoother, smoothed, spread = None, None, None
+        if enough and not ridge_only:
+            probes = model.probes(training, asked[at], variances[graded], prior)
+            # A row is asked in its own leaf, unless further gaps send it to another.
+            homes = np.where(masked[at], probes.leaves, leaves.holding(graded))
+            probes = replace(probes, leaves=homes, positions=graded)
+            among = model.neighbours(training)
+            smoother, smoothed = fit_smoother(probes, outcomes, among, self.work, self.rng)
+        passes = Passes(candidates[:, graded], each[:, at], prior, smoothed)
+        if not isinstance(own, LabelCoding):
+            spread = Spread.of(passes.error_features, len(each), (passes.final - outcomes)[:, 0])
 
+        also = np.flatnonzero(hidden.any(axis=0))
+        held_out = HeldOut(seen[graded], passes.estimate(own, spread), also, hidden[at][:, also])
+        influence = np.bincount(coding.owners, reliance)
+        model = _trimmed(replace(model, smoother=smoother, spread=spread))
+        return model, held_out, influence / (influence.sum() or 1)
 
-def fit_column(
-    support: Support,
-    column: int,
-    trial: Trial,
-    settings: Settings,
-    plan: Plan,
-    rng: np.random.Generator,
-) -> ColumnFit:
-    density, coding = support.density, support.density.coding
-    own, is_own = coding[column], np.arange(len(coding)) == column
-    seen, wide = trial.rows, trial.wide
-    asked = taught = Asked.of(support, support.rows[seen].blanked(is_own), trial.folds)
-    guesses, each = density.candidates(asked.beliefs, column)
-    variances = density.variances(each, column)
-    usual = float(variances.mean())
-    truth = targets(coding, support.rows[seen], column)
+    def _ridges(
+        self, examples: Examples, wanted: bool
+    ) -> tuple[Leaves, Ints, list[tuple[Ridge, Floats]], Floats]:
+        """The leaves, their order, each ridge with its left-out rows, and each feature's weight."""
+        owners, kernel = self.training.density.coding.owners, self.settings.kernel
+        features, kept = examples.features, np.flatnonzero(owners != self.column)
+        noise = None if self.settings.penalty is None else 1 / self.settings.penalty
+        centred, weights = features - features.mean(axis=0), np.zeros(len(owners))
+        if kernel is not None or not wanted:
+            # Squared correlations stand in for a metric.
+            targets = examples.targets - examples.targets.mean(axis=0)
+            inputs, outputs = (part / (part.std(axis=0) + 1e-6) for part in (centred, targets))
+            weights[kept] = ((inputs.T @ outputs / len(inputs)) ** 2).max(axis=1)[kept]
+            leaves, order = Leaves.of(features, weights, self.work.leaf if wanted else len(inputs))
+            if kernel is None or not wanted:
+                return leaves, order, [], weights
+            given = solve_given(kernel, noise, kept, examples[order], leaves)
+            return leaves, order, [given], weights
 
-    # A label's variance says how mixed its class is there, which is signal rather than noise.
-    doubts = np.zeros(len(seen)) if isinstance(own, LabelCoding) else variances / usual
-    examples = Examples(taught.features, truth, doubts)
-    # A kernel of the user's is solved by a routine that leaves out the cell alone.
-    hidden = trial.hidden & (settings.kernel is None)
-    if (varied := np.asarray(hidden.any(axis=1))).any():
-        asked = Asked.of(support, taught.rows.blanked(hidden), trial.folds)
-        guesses, each = density.candidates(asked.beliefs, column)
-        variances = density.variances(each, column)
+        def solved(metrics: list[Metric], examples: Examples) -> tuple[Ridge, Floats]:
+            ridge, left_out = metrics[0].solve(examples[order], leaves)
+            for half, metric in enumerate(metrics[1:]):
+                left_out[half::2] = metric.solve(examples[order], leaves)[1][half::2]
+            return ridge, left_out
 
-    learnable = len(coding) > 1 and bool(np.ptp(support.rows.keys[seen, column]) > 0)
-    # Who names the learner, its kernel or its penalty gets kernel ridge alone.
-    named = settings.learner != "auto" or settings.kernel or settings.penalty is not None
-    ridge_only = bool(named) and learnable and len(seen) >= 4
-    enough = learnable and len(seen) >= _LEAST_ROWS
-    mostly_rare = truth.shape[1] == CLASSES and truth[:, -1].mean() > 0.5
-    if ridge_only or (enough and not mostly_rare):
-        variants = Variants(np.flatnonzero(varied), asked.features[varied])
-        ridges = _fit_ridges(examples, variants, coding.owners, column, settings, plan, rng)
-    else:
-        ridges = _no_ridges(examples, coding.owners != column)
-
-    order, leaves = ridges.order, ridges.leaves
-    seen, asked, truth, variances = seen[order], asked[order], truth[order], variances[order]
-    rows, each, features = support.rows[seen], each[:, order], taught.features[order]
-    left_out = [predictions for _, predictions in ridges.solved]
-    candidates = gathered(own, guesses[:, order], None if wide is None else wide[order], left_out)
-    if not isinstance(own, LabelCoding):
-        candidates[0] = -truth / max(1, len(truth) - 1)  # the mean of the other cells
-    if ridge_only:
-        blend, blended = Blend.last_of(len(candidates)), candidates[-1]
-    else:
-        blend, blended = _blended(candidates, truth, variances, wide is not None and not enough)
-
-    outputs = len(own.order) if isinstance(own, LabelCoding) else 1
-    size = own.size if isinstance(own, LabelCoding) else 1
-    graded = np.sort(rng.permutation(len(seen))[: max(200, LABEL_SCORES // size)])
-    candidates, each, variances = candidates[:, graded], each[:, graded], variances[graded]
-    prior = in_full(own, blended[graded])
-    outcomes = rows.keys[graded][:, [column]]
-    if isinstance(own, LabelCoding):
-        outcomes = (outcomes == np.arange(outputs)).astype(np.float32)
-    found = None
-    if enough and not ridge_only:
-        asked = asked[graded]
-        homes = np.where(varied[order[graded]], leaves.find(asked.features), leaves.holding(graded))
-        lessons = Lessons(asked.queries(column, variances, usual), prior, outcomes, graded, homes)
-        among = neighbours(own, features, rows, column, leaves)
-        found = fit_smoother(lessons, leaves, among, plan, rng)
-    smoother, smoothed = found or (None, None)
-
-    spread = None
-    if not isinstance(own, LabelCoding):
-        final = (prior if smoothed is None else smoothed.applied(prior))[:, 0]
-        evidence = clues(candidates[1:], each, final, smoothed)
-        spread = Spread.of(evidence, len(each), final - outcomes[:, 0])
-    estimate = finished(own, spread, candidates, each, prior, smoothed)
-    shared = np.flatnonzero(hidden.any(axis=0))
-    held_out = HeldOut(seen[graded], estimate, shared, hidden[np.ix_(order[graded], shared)])
-
-    solved = tuple(ridge for ridge, _ in ridges.solved)
-    fills = features[rows.gaps[:, coding.owners]]
-    model = ColumnModel(column, seen, fills, leaves, solved, blend, smoother, usual, spread)
-    influence = np.bincount(coding.owners, ridges.reliance)
-    return ColumnFit(_trimmed(model), held_out, influence / (influence.sum() or 1))
-
-
-def _blended(
-    candidates: Floats, truth: Floats, variances: Floats, favour_last: bool
-) -> tuple[Blend, Floats]:
-    """The blend, and its held-out answers."""
-    blend = Blend.of(candidates - truth, variances)
-    blended = held_out_blend(blend, candidates, truth, variances)
-    # A few cells choose weights badly, while the wide candidate has learned from every column.
-    last_error, error = (np.sum((guess - truth) ** 2) for guess in (candidates[-1], blended))
-    if favour_last and last_error < 2 * error:
-        return Blend.last_of(len(candidates)), candidates[-1]
-    return blend, blended
-
-
-def _fit_ridges(
-    examples: Examples,
-    variants: Variants,
-    owners: Ints,
-    column: int,
-    settings: Settings,
-    plan: Plan,
-    rng: np.random.Generator,
-) -> _Ridges:
-    others = owners != column
-    kept = np.flatnonzero(others)
-    noise = None if settings.penalty is None else 1 / settings.penalty
-    if settings.kernel is not None:
-        reliance = _no_ridges(examples, others).reliance
-        leaves, order = Leaves.of(examples.features, reliance, plan.leaf)
-        given = solve_given(settings.kernel, noise, kept, examples[order], leaves)
-        return _Ridges(leaves, order, [given], reliance)
-
-    groups = np.unique(owners[kept], return_inverse=True)[1]
-    designs = [
-        learn_design(examples, kept, groups, np.ones(len(kept), np.float32), noise, plan, rng)
-    ]
-    weights = np.zeros(len(owners))
-    weights[kept] = designs[0].metric.weights
-    centred = examples.features - examples.features.mean(axis=0)
-    if plan.ridges > 1:
-        # Along principal axes, the same kernel sees the contrasts between correlated columns.
-        weighted = centred[:4000, kept] * weights[kept]
-        variances, axes = np.linalg.eigh(weighted.T @ weighted / len(weighted))
-        axes = (axes / np.sqrt(np.maximum(variances, 0) + 1e-3 * variances[-1] + 1e-12))[:, ::-1]
-        turn = np.ascontiguousarray(weights[kept, None] * axes[:, :_TURNED_AXES])
-        even = replace(examples, doubts=np.zeros(len(centred)))
-        designs.append(learn_design(even, kept, np.arange(turn.shape[1]), turn, noise, plan, rng))
-    leaves, order = Leaves.of(examples.features, weights, plan.leaf)
-    ordered = examples[order]
-    even = replace(ordered, doubts=np.zeros(len(order)))
-    variants = replace(variants, positions=np.argsort(order)[variants.positions])
-    pairs = zip(designs, (ordered, even), strict=False)
-    solved = [solve_design(*pair, leaves, variants) for pair in pairs]
-    return _Ridges(leaves, order, solved, weights * np.abs(centred).mean(axis=0))
-
-
-def _no_ridges(examples: Examples, others: Bools) -> _Ridges:
-    """One leaf, and squared correlations in place of a metric."""
-    features, outputs = (
-        (part - part.mean(axis=0)) / (part.std(axis=0) + 1e-6)
-        for part in (examples.features, examples.targets)
-    )
-    reliance = ((features.T @ outputs / len(features)) ** 2).max(axis=1) * others
-    return _Ridges(*Leaves.of(features, reliance, len(features)), [], reliance)
+        groups = np.unique(owners[kept], return_inverse=True)[1]
+        start = Metric(kept, np.ones(len(kept), np.float32), groups, noise, np.zeros(0))
+        metrics = start.learned(examples, self.work, self.rng)
+        weights[kept] = metrics[0].factors
+        leaves, order = Leaves.of(features, weights, self.work.leaf)
+        ridges = [solved(metrics, examples)]
+        if self.work.ridges > 1:
+            # Along principal axes, the same kernel sees the contrasts between correlated columns.
+            weighted = centred[:4000, kept] * weights[kept]
+            variances, axes = np.linalg.eigh(weighted.T @ weighted / len(weighted))
+            axes /= np.sqrt(np.maximum(variances, 0) + 1e-3 * variances[-1] + 1e-12)
+            turn = np.ascontiguousarray(weights[kept, None] * axes[:, ::-1][:, :_TURNED_AXES])
+            start = replace(start, base=turn, groups=np.arange(turn.shape[1]))
+            even = replace(examples, variances=np.zeros(len(centred)))
+            ridges.append(solved(start.learned(even, self.work, self.rng), even))
+        return leaves, order, ridges, weights * np.abs(centred).mean(axis=0)
 
 
 def _trimmed(model: ColumnModel) -> ColumnModel:

@@ -11,17 +11,15 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.learners.tabular.blend import best_weights
-from kernfill.learners.tabular.coding import Coding, LabelCoding, NumberCoding, Rows
-from kernfill.learners.tabular.plan import Plan
+from kernfill.learners.tabular.coding import ByRow, CodedRows, NumberCoding, RowCoding
+from kernfill.learners.tabular.workload import Workload
 from kernfill.numerics.linalg.gaussians import expectations
 from kernfill.numerics.linalg.lanes import aligned
 from kernfill.numerics.solvers.mixture import Level, grow_mixtures
 from kernfill.storable import stored
 
-_LINEAR_ROWS = 4000
-_LINEAR_INDICATORS = 32
-_TRIAL_CELLS = 600
-_TRIAL_ROWS = 4000
+_LINEAR_ROWS = 4000  # a single Gaussian gains nothing from more
+_WEIGHING_ROWS, _WEIGHING_SHARE = 4000, 0.15  # hidden afresh: enough cells to weigh a few levels
 
 
 @stored("table.bag")
@@ -54,29 +52,37 @@ class Bag:
 
 
 @dataclass(frozen=True, eq=False)
-class Beliefs:
+class Posterior(ByRow):
     """What the first pass expects in the gaps of some rows."""
 
     moments: Floats
-    """Levels by 3 by rows by numbers."""
+    """Rows by levels by 3 by numbers."""
     chances: Floats
-    """Levels by rows by classes."""
+    """Rows by levels by classes."""
     linear: Floats
     """As `moments`, from single Gaussians over plain numbers and indicators."""
-
-    def __getitem__(self, rows: Ints) -> "Beliefs":
-        return Beliefs(self.moments[:, :, rows], self.chances[:, rows], self.linear[:, :, rows])
 
 
 @stored("table.density")
 @dataclass(frozen=True, eq=False)
 class Density:
-    coding: Coding
+    coding: RowCoding
     levels: tuple[Bag, ...]
     linear: tuple[Bag, ...]
     """Strongly and barely shrunk. They keep exact linear relations, which warping would bend."""
     shares: Floats
     """Levels by columns: how much each level counts when a gap stands in as an input."""
+    variance_cap: float = 30.0
+    """Times the linear model's: where that is all but exact, the mixtures' means nothing."""
+
+    @classmethod
+    def of(cls, coding: RowCoding, members: list[list[Floats]], folds: int) -> "Density":
+        """From `fit_member`, where only the first member of each fold has linear models."""
+        levels = tuple(Bag(np.array(own), folds) for own in zip(*members, strict=False))
+        lines = tuple(Bag(np.array([one[at] for one in members[:folds]]), folds) for at in (-2, -1))
+        levels = levels[: len(members[0]) - 2]
+        shares = np.full((len(levels), len(coding.columns)), 1 / len(levels))
+        return cls(coding, levels, lines, shares)
 
     @cached_property
     def _bends(self) -> Floats:
@@ -86,50 +92,54 @@ class Density:
         ]
         return np.array(bends, np.float32).reshape(-1, 4)
 
-    def beliefs(self, rows: Rows, folds: Ints | None = None) -> Beliefs:
+    def posterior(self, rows: CodedRows, folds: Ints | None = None) -> Posterior:
         """With the fold of each row, only by the members that left it out."""
-        classes, edges = self.coding.classes(rows), self.coding.edges
-        answers = [
-            bag.expect(rows.warped, classes, edges, self._bends, folds) for bag in self.levels
-        ]
-        plain, no_classes = _linear_inputs(self.coding, rows)
-        unbent = np.tile(np.array([-1e4, 1e4, 0, 0], np.float32), (plain.shape[1], 1))
-        linear = [bag.expect(plain, no_classes, edges[:1], unbent, folds)[0] for bag in self.linear]
-        moments, chances = zip(*answers, strict=True)
-        return Beliefs(np.array(moments), np.array(chances), np.array(linear))
+        inputs = rows.warped, self.coding.classes(rows), self.coding.edges, self._bends
+        moments, chances = zip(*(bag.expect(*inputs, folds) for bag in self.levels), strict=True)
+        plain = _linear_inputs(self.coding, rows)
+        unbent = np.tile(np.array([-1e4, 1e4, 0, 0], np.float32), (plain[0].shape[1], 1))
+        linear = [bag.expect(*plain, unbent, folds)[0] for bag in self.linear]
+        return Posterior(*(np.moveaxis(np.array(own), -2, 0) for own in (moments, chances, linear)))
 
-    def features(self, rows: Rows, beliefs: Beliefs) -> Floats:
+    def features(self, rows: CodedRows, posterior: Posterior) -> Floats:
         numbers, labels = np.split(self.shares, [len(self.coding.numbers)], axis=1)
         classes = np.repeat(labels, np.diff(self.coding.edges), axis=1)
-        means = (beliefs.moments[:, 0] * numbers[:, None]).sum(axis=0)
-        return self.coding.features(rows, means, (beliefs.chances * classes[:, None]).sum(axis=0))
+        means = (posterior.moments[:, :, 0] * numbers).sum(axis=1)
+        return self.coding.features(rows, means, (posterior.chances * classes).sum(axis=1))
 
-    def candidates(self, beliefs: Beliefs, column: int) -> tuple[Floats, Floats]:
-        """A column's guesses (bags by rows by outputs) and their variances (bags by rows)."""
-        own = self.coding[column]
+    def candidates(self, posterior: Posterior, column: int) -> tuple[Floats, Floats, Floats]:
+        """Guesses (bags by rows by outputs), their variances (bags by rows), and one a row."""
+        own, position = self.coding.columns[column], column - len(self.coding.numbers)
         if isinstance(own, NumberCoding):
-            pairs = [own.unwarped(moments) for moments in beliefs.moments[..., column]]
-            for mean, square, _ in beliefs.linear[..., column].astype(np.float64):
-                pairs.append((mean, np.maximum(square - mean**2, 1e-6)))
-            means, variances = zip(*pairs, strict=True)
-            return np.array(means)[:, :, None], np.array(variances)
-        position = column - len(self.coding.numbers)
-        guesses = list(beliefs.chances[:, :, self.coding.class_slices[position]])
-        counts = _indicator_counts(self.coding)
-        start = len(self.coding.numbers) + sum(counts[:position])
-        for common in beliefs.linear[:, 0, :, start : start + counts[position]]:
-            rest = 1 - common.sum(axis=1, keepdims=True)
-            guesses.append(own.spread_out(as_chances(np.hstack([common, rest])), own.classes))
-        chances = np.array(guesses, np.float64)
-        return chances, np.maximum(1 - (chances**2).sum(axis=2), 1e-3)
+            means, each = own.unwarped(posterior.moments[..., column].T)
+            lines, squares, _ = posterior.linear[..., column].T.astype(np.float64)
+            guesses = np.vstack([means, lines])[:, :, None]
+            each = np.vstack([each, np.maximum(squares - lines**2, 1e-6)])
+        else:
+            bags = list(posterior.chances[:, :, self.coding.class_slices[position]].swapaxes(0, 1))
+            edges = np.cumsum([len(self.coding.numbers), *self.coding.indicator_counts])
+            for common in posterior.linear[:, :, 0, slice(*edges[position:][:2])].swapaxes(0, 1):
+                rest = 1 - common.sum(axis=1, keepdims=True)
+                bags.append(own.spread_out(as_chances(np.hstack([common, rest])), own.classes))
+            guesses = np.array(bags, np.float64)
+            each = np.maximum(1 - (guesses**2).sum(axis=2), 1e-3)
+        blended = (each[: len(self.levels)] * self.shares[:, [column]]).sum(axis=0)
+        most = self.variance_cap * each[-1] if position < 0 else np.inf
+        return guesses, each, np.minimum(blended, most)
 
-    def variances(self, each: Floats, column: int) -> Floats:
-        """One variance a row, from those of `candidates`."""
-        blended: Floats = (each[: len(self.levels)] * self.shares[:, [column]]).sum(axis=0)
-        if column < len(self.coding.numbers):
-            # Where a straight line is all but exact, the doubts of warped mixtures mean nothing.
-            blended = np.minimum(blended, 30 * each[-1])
-        return blended
+    def weighed(self, rows: CodedRows, folds: Ints, rng: np.random.Generator) -> "Density":
+        """With each column's `shares` fitted on cells hidden afresh."""
+        if len(self.levels) == 1:
+            return self
+        sample = np.resize(np.arange(len(folds)), min(_WEIGHING_ROWS, 8 * len(folds)))
+        truth, shares = rows[sample], self.shares.copy()
+        hidden = (rng.random(truth.keys.shape) < _WEIGHING_SHARE) & ~np.isnan(truth.keys)
+        posterior = self.posterior(truth.blanked(hidden), folds[sample])
+        for column, own in enumerate(self.coding.columns):
+            if (asked := np.flatnonzero(hidden[:, column])).size:
+                guesses = self.candidates(posterior[asked], column)[0][: len(shares)]
+                shares[:, column] = best_weights(guesses - own.targets(truth.keys[asked, column]))
+        return replace(self, shares=shares)
 
 
 def as_chances(scores: Floats) -> Floats:
@@ -138,71 +148,26 @@ def as_chances(scores: Floats) -> Floats:
     return chances
 
 
-def targets(coding: Coding, rows: Rows, column: int) -> Floats:
-    """Rows by outputs: a plain number, or the indicators of a label's class."""
-    own = coding[column]
-    if isinstance(own, LabelCoding):
-        return own.indicators(rows.ranks[:, column - len(coding.numbers)])
-    return rows.plain[:, [column]]
-
-
 def fit_member(
-    coding: Coding, rows: Rows, folds: Ints, plan: Plan, member: int, rng: np.random.Generator
-) -> tuple[list[Floats], list[Floats]]:
-    """One member's mixtures of each level, and its linear models if it is the first of its fold."""
-    levels = plan.levels(len(coding.numbers))
-    kept = np.flatnonzero((folds != member % plan.folds) | (plan.folds == 1))
-    own = rows[rng.permutation(kept)[: max(_LINEAR_ROWS, levels[-1].rows)]]
-    mixtures = grow_mixtures(own.warped, coding.classes(own), coding.edges, levels, rng)
-    if member >= plan.folds:
-        return mixtures, []
-    plain, no_classes = _linear_inputs(coding, own)
+    coding: RowCoding, rows: CodedRows, work: Workload, linear: bool, rng: np.random.Generator
+) -> list[Floats]:
+    """One member's mixture of each level; then, if `linear`, its two single Gaussians."""
+    levels = work.levels(len(coding.numbers))
+    rows = rows[rng.permutation(len(rows.keys))[: max(_LINEAR_ROWS, levels[-1].rows)]]
+    mixtures = grow_mixtures(rows.warped, coding.classes(rows), coding.edges, levels, rng)
+    if not linear:
+        return mixtures
+    plain = _linear_inputs(coding, rows)
     shrinkages = [
-        Level(1, iterations, _LINEAR_ROWS, share * (1 + plain.shape[1]), 0.0, floor)
-        for iterations, share, floor in ((4, 0.5, 1e-3), (plan.iterations + 3, 0.001, 1e-5))
+        Level(1, iterations, _LINEAR_ROWS, share * (1 + plain[0].shape[1]), 0.0, floor)
+        for iterations, share, floor in ((4, 0.5, 1e-3), (work.iterations + 3, 0.001, 1e-5))
     ]
-    return mixtures, grow_mixtures(plain, no_classes, coding.edges[:1], shrinkages, rng)
+    return mixtures + grow_mixtures(*plain, shrinkages, rng)
 
 
-def assemble(
-    coding: Coding,
-    rows: Rows,
-    folds: Ints,
-    plan: Plan,
-    members: list[tuple[list[Floats], list[Floats]]],
-    rng: np.random.Generator,
-) -> Density:
-    """Put the members into bags, and weigh the levels for each column on cells hidden afresh."""
-    mixtures, linear = zip(*members, strict=True)
-    levels = tuple(Bag(np.array(level), plan.folds) for level in zip(*mixtures, strict=True))
-    lines = zip(*linear[: plan.folds], strict=True)
-    shares = np.full((len(levels), len(coding)), 1 / len(levels))
-    density = Density(
-        coding, levels, tuple(Bag(np.array(own), plan.folds) for own in lines), shares
-    )
-    if len(levels) == 1:
-        return density
-
-    trials = np.resize(np.arange(len(rows)), min(_TRIAL_ROWS, 8 * len(rows)))
-    truth = rows[trials]
-    hidden = (rng.random(truth.gaps.shape) < _TRIAL_CELLS / _TRIAL_ROWS) & ~truth.gaps
-    beliefs = density.beliefs(truth.blanked(hidden), folds[trials])
-    shares = shares.copy()
-    for column in np.flatnonzero(hidden.any(axis=0)).tolist():
-        asked = np.flatnonzero(hidden[:, column])
-        guesses = density.candidates(beliefs[asked], column)[0][: len(levels)]
-        shares[:, column] = best_weights(guesses - targets(coding, truth[asked], column))
-    return replace(density, shares=shares)
-
-
-def _indicator_counts(coding: Coding) -> list[int]:
-    """How many of each label column's commonest labels the linear models see."""
-    most = max(1, min(7, _LINEAR_INDICATORS // max(1, len(coding.labels))))
-    return [min(label.classes - 1, most) for label in coding.labels]
-
-
-def _linear_inputs(coding: Coding, rows: Rows) -> tuple[Floats, Ints]:
-    parts = [rows.plain]
-    for ranks, count in zip(rows.ranks.T[:, :, None], _indicator_counts(coding), strict=True):
+def _linear_inputs(coding: RowCoding, rows: CodedRows) -> tuple[Floats, Ints, Ints]:
+    """Plain numbers and indicators, with no labels and no edges."""
+    parts = [rows.keys[:, : len(coding.numbers)]]
+    for ranks, count in zip(rows.ranks.T[:, :, None], coding.indicator_counts, strict=True):
         parts.append(np.where(ranks < 0, np.nan, ranks == np.arange(count)))
-    return np.hstack(parts, dtype=np.float32), np.empty((len(rows), 0), np.int32)
+    return np.hstack(parts, dtype=np.float32), rows.ranks[:, :0], coding.edges[:1]

@@ -1,108 +1,109 @@
 """Fitting a table: choose its rows and panels, then spread bags and columns over the workers."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.data.spaces import Categorical, Scalar
+from kernfill.data.joint_gaps import Gaps, find_clusters
 from kernfill.data.table import Table
-from kernfill.learners.base import HeldOut, TableFit
+from kernfill.learners.base import TableFit
 from kernfill.learners.settings import Settings
-from kernfill.learners.tabular.coding import Coding, LabelCoding, NumberCoding, Rows
-from kernfill.learners.tabular.column import Support
-from kernfill.learners.tabular.column_fit import ColumnFit, Trial, fit_column
-from kernfill.learners.tabular.companions import Gaps
-from kernfill.learners.tabular.density import assemble, fit_member
-from kernfill.learners.tabular.plan import PANEL_COLUMNS, Plan, plan_for, simultaneous_columns
-from kernfill.learners.tabular.predictor import Panel, TableModel, from_signal, in_space, signals
-from kernfill.learners.tabular.twins import Twins, find_twins
-from kernfill.learners.tabular.wide import LeftOut, fit_loadings, panels
+from kernfill.learners.tabular.coding import LabelCoding, RowCoding, coding_of, signals
+from kernfill.learners.tabular.column import TrainingRows
+from kernfill.learners.tabular.column_fit import ColumnFit, ColumnFitter
+from kernfill.learners.tabular.density import Density, fit_member
+from kernfill.learners.tabular.predictor import Panel, TableModel, in_space
+from kernfill.learners.tabular.wide import OutOfFold, fit_loadings, panels
+from kernfill.learners.tabular.workload import PANEL_COLUMNS, Workload, workload_for
 from kernfill.numerics.parallel import Resources, blas_threads
 
 _ROWS, _MEMBER, _LEVELS, _COLUMN = range(4)
 """Each use of chance has its own stream, so that the order of the work does not matter."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Part:
-    """A panel before it is fitted."""
-
-    columns: Ints
-    own: Ints
-    """Places in `columns`."""
-    coding: Coding
-    rows: Rows
-
-
 def fit_table(table: Table, settings: Settings, resources: Resources) -> TableFit:
-    plan = plan_for(table, settings, resources.memory)
-    jobs = min(resources.jobs, simultaneous_columns(table, settings, plan, resources.memory))
+    work, needed, each = workload_for(table, settings, resources.memory)
+    jobs = min(resources.jobs, 1 + max(0, resources.memory - needed) // each)
     # BLAS rounds differently on several threads, and the mixtures would amplify that.
     with blas_threads(1):
-        return _fit(table, settings, plan, replace(resources, jobs=jobs))
+        return _fit(table, settings, work, replace(resources, jobs=jobs))
 
 
-def _fit(table: Table, settings: Settings, plan: Plan, resources: Resources) -> TableFit:
+def _fit(table: Table, settings: Settings, work: Workload, resources: Resources) -> TableFit:
+    def rng(*stream: int) -> np.random.Generator:
+        return np.random.default_rng([settings.seed, *stream])
+
     # Columns are taken by name and rows by content, so that their order changes nothing.
     order = np.argsort(np.array(table.names), kind="stable")
-    chosen = _chosen_rows(table.codes, plan.rows, _rng(settings, _ROWS))
+    chosen = _chosen_rows(table.codes, work.rows, rng(_ROWS))
     codes = table.codes[chosen]
-    codings = [_coding(own, space) for own, space in zip(codes.T, table.spaces, strict=True)]
-    shuffled = _by_content(codes, codings, order)[_rng(settings, _ROWS).permutation(len(codes))]
-    chosen, codes = chosen[shuffled], codes[shuffled]
+    codings = [coding_of(own, space) for own, space in zip(codes.T, table.spaces, strict=True)]
+    pairs = [(codings[column], codes[:, column]) for column in order]
+    content = [one.ranks(own) if isinstance(one, LabelCoding) else own for one, own in pairs]
+    chosen = chosen[np.lexsort(content)[rng(_ROWS).permutation(len(codes))]]
+    codes = table.codes[chosen]
 
     loadings, wide, groups = None, None, [(order, order[:0])]
     if len(order) > PANEL_COLUMNS:
         plain = signals([codings[column] for column in order], codes[:, order])
         loadings, left_out = fit_loadings(plain)
-        wide = LeftOut(plain, left_out, order)
-        groups = [(order[own], order[guests]) for own, guests in panels(plain)]
-    parts = [_part(own, guests, codings, codes) for own, guests in groups]
+        wide = OutOfFold(plain, left_out, order)
+        groups = [(order[own], order[inputs]) for own, inputs in panels(plain)]
+    labelled = np.array([space.labelled for space in table.spaces])
+    columns = [own[np.argsort(labelled[own], kind="stable")] for own in map(np.hstack, groups)]
+    places = [np.flatnonzero(np.isin(columns[at], own)) for at, (own, _) in enumerate(groups)]
+    coded = [RowCoding.of([codings[column] for column in own]) for own in columns]
+    rows = [coding.rows(codes[:, own]) for coding, own in zip(coded, columns, strict=True)]
 
-    twins = {
-        (index, place): found
-        for index, part in enumerate(parts)
-        for place, found in find_twins(part.rows.keys, part.own, len(part.coding.numbers)).items()
+    clusters = {
+        (panel, place): found
+        for panel, own in enumerate(rows)
+        for place, found in find_clusters(own.keys, places[panel], own.warped.shape[1]).items()
     }
-    clearest = max(twins.values(), key=lambda found: found.lacking, default=None)
-    folds = np.arange(len(codes)) % plan.folds if clearest is None else clearest.folds(plan.folds)
+    clearest = max(clusters.values(), key=lambda found: found.lacking, default=None)
+    folds = np.arange(len(codes)) % work.folds if clearest is None else clearest.folds(work.folds)
 
-    members = plan.members
-    tasks = [(part, member) for part in range(len(parts)) for member in range(members)]
-    work = partial(_fit_member, parts, folds, settings, plan)
-    bags = resources.spread(work, tasks, "Fitting mixtures")
+    def member_of(task: tuple[int, int]) -> list[Floats]:
+        panel, member = task
+        kept = rows[panel][(folds != member % work.folds) | (work.folds == 1)]
+        return fit_member(coded[panel], kept, work, member < work.folds, rng(_MEMBER, *task))
 
-    def support_of(index: int) -> Support:
-        part, own = parts[index], bags[index * members : (index + 1) * members]
-        rng = _rng(settings, _LEVELS, index)
-        return Support(assemble(part.coding, part.rows, folds, plan, own, rng), part.rows)
+    def training_of(panel: int) -> TrainingRows:
+        own = bags[panel * work.members : (panel + 1) * work.members]
+        density = Density.of(coded[panel], own, work.folds)
+        return TrainingRows(density.weighed(rows[panel], folds, rng(_LEVELS, panel)), rows[panel])
 
-    supports = resources.map(support_of, range(len(parts)))
-    tasks = [(index, place) for index, part in enumerate(parts) for place in part.own.tolist()]
-    places = [part.columns for part in parts]
-    gaps = Gaps(np.isnan(codes))
-    fit_one = partial(_fit_column, supports, places, folds, gaps, twins, wide, settings, plan)
-    fits = dict(zip(tasks, resources.spread(fit_one, tasks, "Fitting columns"), strict=True))
+    def column_of(task: tuple[int, int]) -> ColumnFit:
+        (panel, place), random = task, rng(_COLUMN, *task)
+        column, extra = columns[panel][place], []
+        seen, hidden = np.flatnonzero(~gaps.cells[:, column]), gaps.borrowed(column, random)
+        if task in clusters:
+            seen = clusters[task].thinned(seen, random)
+        if wide is not None:
+            extra.append(codings[column].from_signal(wide.guesses(column, hidden)[seen]))
+        fitter = ColumnFitter(training[panel], place, settings, work, random)
+        return fitter.fit(seen, folds[seen], hidden[np.ix_(seen, columns[panel])], extra)
+
+    tasks = [(panel, member) for panel in range(len(groups)) for member in range(work.members)]
+    bags = resources.spread(member_of, tasks, "Fitting mixtures")
+    training, gaps = resources.map(training_of, range(len(groups))), Gaps(np.isnan(codes))
+    tasks = [(panel, place) for panel, own in enumerate(places) for place in own.tolist()]
+    fits = dict(zip(tasks, resources.spread(column_of, tasks, "Fitting columns"), strict=True))
 
     held_out, influence = {}, np.zeros((len(order), len(order)))
-    for (index, place), fit in fits.items():
-        column = int(places[index][place])
-        influence[column, places[index]] = fit.influence
-        held_out[column] = _in_table(fit.held_out, chosen, places[index], table.spaces[column])
+    for (panel, place), (_, own, shares) in fits.items():
+        column, at = int(columns[panel][place]), chosen[own.rows]
+        influence[column, columns[panel]] = shares
+        own = replace(own, rows=at, companions=columns[panel][own.companions])
+        own = own[np.argsort(at)[: len(at) if len(at) > 1 else 0]]  # a lone cell grades nothing
+        held_out[column] = replace(own, estimate=in_space(table.spaces[column], own.estimate))
     fitted = tuple(
-        Panel(
-            part.columns, support.density, tuple(fits[index, at].model for at in part.own.tolist())
-        )
-        for index, (part, support) in enumerate(zip(parts, supports, strict=True))
+        Panel(columns[panel], own.density, tuple(fits[panel, at][0] for at in places[panel]))
+        for panel, own in enumerate(training)
     )
     model = TableModel(table.spaces, codes, fitted, loadings, order)
     return TableFit(model, [held_out[column] for column in range(len(order))], influence)
-
-
-def _rng(settings: Settings, *stream: int) -> np.random.Generator:
-    return np.random.default_rng([settings.seed, *stream])
 
 
 def _chosen_rows(codes: Floats, most: int, rng: np.random.Generator) -> Ints:
@@ -116,68 +117,3 @@ def _chosen_rows(codes: Floats, most: int, rng: np.random.Generator) -> Ints:
         if (lacking := enough - np.sum(~np.isnan(column[chosen]))) > 0:
             chosen[rng.permutation(np.flatnonzero(~np.isnan(column) & ~chosen))[:lacking]] = True
     return np.flatnonzero(chosen)
-
-
-def _coding(codes: Floats, space: Scalar) -> NumberCoding | LabelCoding:
-    seen = codes[~np.isnan(codes)]
-    if isinstance(space, Categorical):
-        return LabelCoding.of(seen, space)
-    return NumberCoding.of(seen, space)
-
-
-def _by_content(codes: Floats, codings: list[NumberCoding | LabelCoding], order: Ints) -> Ints:
-    keys = [
-        coding.ranks(own) if isinstance(coding, LabelCoding) else own
-        for own, coding in ((codes[:, column], codings[column]) for column in order)
-    ]
-    return np.lexsort(keys)
-
-
-def _part(
-    own: Ints, guests: Ints, codings: list[NumberCoding | LabelCoding], codes: Floats
-) -> _Part:
-    members = [(column, codings[column]) for column in (*own.tolist(), *guests.tolist())]
-    numbers = {column: coding for column, coding in members if isinstance(coding, NumberCoding)}
-    labels = {column: coding for column, coding in members if isinstance(coding, LabelCoding)}
-    columns = np.array([*numbers, *labels])
-    coding = Coding(tuple(numbers.values()), tuple(labels.values()))
-    places = np.flatnonzero(np.isin(columns, own))
-    return _Part(columns, places, coding, coding.rows(codes[:, columns]))
-
-
-def _fit_member(
-    parts: list[_Part], folds: Ints, settings: Settings, plan: Plan, task: tuple[int, int]
-) -> tuple[list[Floats], list[Floats]]:
-    part, member = parts[task[0]], task[1]
-    return fit_member(part.coding, part.rows, folds, plan, member, _rng(settings, _MEMBER, *task))
-
-
-def _fit_column(
-    supports: list[Support],
-    places: list[Ints],
-    folds: Ints,
-    gaps: Gaps,
-    twins: dict[tuple[int, int], Twins],
-    wide: LeftOut | None,
-    settings: Settings,
-    plan: Plan,
-    task: tuple[int, int],
-) -> ColumnFit:
-    support, columns, place = supports[task[0]], places[task[0]], task[1]
-    rng, column, guesses = _rng(settings, _COLUMN, *task), columns[place], None
-    seen: Ints = np.flatnonzero(~gaps.cells[:, column])
-    hidden = gaps.borrowed(column, rng)
-    if task in twins:
-        seen = twins[task].thinned(seen, rng)
-    if wide is not None:
-        guesses = from_signal(support.density.coding[place], wide.guesses(column, hidden)[seen])
-    trial = Trial(seen, folds[seen], hidden[np.ix_(seen, columns)], guesses)
-    return fit_column(support, place, trial, settings, plan, rng)
-
-
-def _in_table(held_out: HeldOut, chosen: Ints, columns: Ints, space: Scalar) -> HeldOut:
-    """With the table's own numbers, rows in order. A column seen once has nothing to hold out."""
-    rows = chosen[held_out.rows]
-    own = replace(held_out, rows=rows, companions=columns[held_out.companions])
-    own = own[np.argsort(rows)[: len(rows) if len(rows) > 1 else 0]]
-    return replace(own, estimate=in_space(space, own.estimate))

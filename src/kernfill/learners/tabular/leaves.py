@@ -9,7 +9,7 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.storable import stored
 
-_QUERIES_AT_ONCE = 128
+_QUERIES_AT_ONCE = 128  # few enough for their kernel rows to stay in the cache
 
 
 @stored("table.leaves")
@@ -64,7 +64,7 @@ class Leaves:
 
 
 def by_leaf(found: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each leaf with the queries that fall in it, few enough at a time to stay in the cache."""
+    """Each leaf, with a batch of the queries that fall in it."""
     order = np.argsort(found, kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(found[order])) + 1):
         for start in range(0, len(group), _QUERIES_AT_ONCE):

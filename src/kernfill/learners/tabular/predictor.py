@@ -7,20 +7,19 @@ from functools import cached_property, partial
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.spaces import Number, Scalar, Strings
+from kernfill.data.spaces import Scalar
 from kernfill.learners.base import Estimate
-from kernfill.learners.tabular.coding import LabelCoding, NumberCoding
-from kernfill.learners.tabular.column import Asked, ColumnModel, Prepared, Support
+from kernfill.learners.tabular.coding import ColumnCoding, signals
+from kernfill.learners.tabular.column import ColumnModel, Prepared, TrainingRows
 from kernfill.learners.tabular.density import Density
-from kernfill.learners.tabular.plan import LABEL_SCORES
 from kernfill.learners.tabular.wide import Loadings
+from kernfill.learners.tabular.workload import LABEL_SCORES
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
-_BLOCK_CELLS = 500_000
-_BYTES_A_CELL = 800
-_LEAST_BLOCK = 256
-_CACHED_SHARE = 8
+_BLOCK_CELLS, _BYTES_A_CELL = 500_000, 800  # a larger block takes memory and saves no time
+_LEAST_BLOCK = 256  # rows; in fewer, the work done once a column outweighs theirs
+_CACHED_SHARE = 8  # prepared kernels are kept if they take under this part of the memory
 
 
 @stored("table.panel")
@@ -30,7 +29,7 @@ class Panel:
     """Positions in the table, in the order of the density's coding."""
     density: Density
     models: tuple[ColumnModel, ...]
-    """For its own columns. Any others are guests, which serve only as inputs."""
+    """For its own columns. Any others serve only as inputs."""
 
 
 @stored("table.predictor")
@@ -49,16 +48,16 @@ class TableModel:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _supports(self) -> list[Support]:
+    def _training(self) -> list[TrainingRows]:
         return [
-            Support(panel.density, panel.density.coding.rows(self.codes[:, panel.columns]))
+            TrainingRows(panel.density, panel.density.coding.rows(self.codes[:, panel.columns]))
             for panel in self.panels
         ]
 
     @cached_property
-    def _codings(self) -> dict[int, NumberCoding | LabelCoding]:
+    def _codings(self) -> dict[int, ColumnCoding]:
         return {
-            int(panel.columns[model.column]): panel.density.coding[model.column]
+            int(panel.columns[model.column]): panel.density.coding.columns[model.column]
             for panel in self.panels
             for model in panel.models
         }
@@ -86,7 +85,7 @@ class TableModel:
         work = partial(self._estimate_block, codes, wanted, keep)
         answers = resources.map(work, blocks, "Filling" if len(blocks) > resources.jobs else None)
         return [
-            in_space(space, _joined([own[column] for own in answers if column in own], space))
+            _joined([own[column] for own in answers if column in own], space)
             for column, space in enumerate(self.spaces)
         ]
 
@@ -98,67 +97,33 @@ class TableModel:
             codings = [self._codings[column] for column in self.order.tolist()]
             guesses = np.empty(codes.shape)
             guesses[:, self.order] = self.loadings.predict(signals(codings, codes[:, self.order]))
-        for panel, support in zip(self.panels, self._supports, strict=True):
+        for panel, training in zip(self.panels, self._training, strict=True):
             own = panel.columns[[model.column for model in panel.models]]
             if not (rows := np.flatnonzero(wanted[:, own].any(axis=1))).size:
                 continue
-            asked = Asked.of(support, panel.density.coding.rows(codes[np.ix_(rows, panel.columns)]))
+            asked = training.queries(panel.density.coding.rows(codes[np.ix_(rows, panel.columns)]))
             for column, model in zip(own.tolist(), panel.models, strict=True):
                 if not (cells := np.flatnonzero(wanted[rows, column])).size:
                     continue
-                prepared = self._prepared.get(column) or model.prepared(support)
+                prepared = self._prepared.get(column) or model.prepared(training)
                 if keep:
                     self._prepared[column] = prepared
-                wide = None
+                extra = []
                 if self.loadings is not None:
-                    wide = from_signal(self._codings[column], guesses[rows[cells], column])
-                answers[column] = model.estimate(panel.density, prepared, asked[cells], wide)
+                    extra.append(self._codings[column].from_signal(guesses[rows[cells], column]))
+                answers[column] = model.estimate(training, prepared, asked[cells], extra)
         return answers
 
 
-def signals(codings: Sequence[NumberCoding | LabelCoding], codes: Floats) -> Floats:
-    """One standardised number a column: for labels, whether it is the commonest."""
-    result = np.empty(codes.shape)
-    for column, coding in enumerate(codings):
-        if isinstance(coding, NumberCoding):
-            result[:, column] = coding.plain(codes[:, column])
-        else:
-            ranks, (share, deviation) = coding.ranks(codes[:, column]), _commonest(coding)
-            result[:, column] = np.where(ranks < 0, np.nan, ((ranks == 0) - share) / deviation)
-    return result
-
-
-def from_signal(coding: NumberCoding | LabelCoding, signal: Floats) -> Floats:
-    """A guess at a column's signal, as a candidate: rows by outputs."""
-    if isinstance(coding, NumberCoding):
-        return signal[:, None]
-    if coding.classes == 1:
-        return np.ones((len(signal), 1))
-    share, deviation = _commonest(coding)
-    chance = share + deviation * signal
-    return coding.spread_out(np.column_stack([chance, 1 - chance]), coding.classes)
-
-
-def _commonest(coding: LabelCoding) -> tuple[float, float]:
-    share = float(coding.counts[0] / coding.counts.sum())
-    return share, (share * (1 - share)) ** 0.5 or 1.0
-
-
 def in_space(space: Scalar, estimate: Estimate) -> Estimate:
-    """Strings are scored in their embedding, not by their chances."""
-    if not isinstance(space, Strings) or not len(estimate):
+    """Labels that are not one-hot are scored in their embedding, not by their chances."""
+    if space.one_hot or not space.labelled or not len(estimate):
         return estimate
     likeliest = estimate.scores.argmax(axis=1).astype(np.float64)
-    return replace(estimate, scores=estimate.scores @ space.embedding, codes=likeliest)
+    return replace(estimate, scores=estimate.scores @ space.embed(space.points), codes=likeliest)
 
 
 def _joined(parts: list[Estimate], space: Scalar) -> Estimate:
-    if not parts:
-        spread = np.zeros(0) if isinstance(space, Number) else None
-        return Estimate(np.zeros((0, space.size)), np.zeros(0, np.int8), spread)
-    spreads = [part.spread for part in parts if part.spread is not None]
-    return Estimate(
-        np.concatenate([part.scores for part in parts]),
-        np.concatenate([part.source for part in parts]),
-        np.concatenate(spreads) if spreads else None,
-    )
+    spread = np.zeros(0) if space.ordered else None
+    none = Estimate(np.zeros((0, space.size)), np.zeros(0, np.int8), spread)
+    return in_space(space, Estimate.stacked(parts or [none]))

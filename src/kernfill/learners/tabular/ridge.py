@@ -5,25 +5,39 @@
 over a kernel between rows that leaves the column out (thesis 6.2.2). With G = (K + N)⁻¹ the
 coefficients are Gy, and row i left out is missed by r_i = (Gy)_i / G_ii. Leaving it out changes
 the answer at any other point x by −k(x)'G_i r_i.
+
+The metric of K = exp(−Σ_f w_f |x_f − x'_f|) and of N = diag(steady + varying · variance) minimises
+
+    log |K + N| + n log y'(K + N)⁻¹y + a prior on the logarithms of w and the noises,
+
+which is the marginal likelihood of a Gaussian process with its amplitude optimised out. Each step
+sees one batch: first rows at random, then a few neighbourhoods, which are as dense as the table.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernfill.arrays import Floats, Ints
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.errors import InputError
 from kernfill.kernels.base import Kernel
-from kernfill.kernels.tiles import manhattan, products, tiled
+from kernfill.kernels.tiles import manhattan, manhattan_sums, products, tiled
+from kernfill.learners.tabular.coding import ByRow
 from kernfill.learners.tabular.leaves import Leaves
-from kernfill.learners.tabular.metric import Metric, learn_metric
-from kernfill.learners.tabular.plan import Plan
+from kernfill.learners.tabular.workload import Workload
 from kernfill.numerics.linalg.cholesky import inverse_root
+from kernfill.numerics.solvers.adam import adam
 from kernfill.numerics.solvers.ridge import default_penalties, select_ridge
 from kernfill.storable import stored
 
-_ROWS_PER_WEIGHT = 15
-_NEGLIGIBLE_SHARE = 0.002
+_LEAST_NOISE = 1e-3  # keeps K + N definite in float32
+_PRIOR = 0.2  # the precision of the log weights: it tells only in small tables
+_RATE = 10.0  # about how far a log weight can move in all the steps
+_NEIGHBOURHOODS = 4  # in a batch: more are more typical, and each less dense
+_POOL = 8000  # rows searched for a neighbourhood, which bounds the cost of a step
+_ROWS_PER_WEIGHT = 15  # with fewer, a metric flatters the rows that it was learned on
+_NEGLIGIBLE_SHARE = 0.002  # of the largest weight: such a feature only costs time
 
 
 @stored("table.ridge")
@@ -40,130 +54,159 @@ class Ridge:
     kernel: Kernel | None = None
     """The user's, in place of the learned one."""
 
-    def inputs(self, features: Floats) -> Floats:
-        if self.weights.ndim == 2:
-            turned: Floats = features[:, self.kept] @ self.weights
-            return turned
-        return features[:, self.kept] * self.weights
+    def prepared(self, features: Floats, leaf: slice) -> tuple[Floats, Floats]:
+        """A leaf's inputs and coefficients, as `predict` needs them."""
+        inputs, own = _inputs(features[leaf], self.kept, self.weights), self.coefficients[leaf]
+        return (inputs, own) if self.kernel else (tiled(inputs), tiled(own))
 
-    def prepared(self, features: Floats, leaves: Leaves) -> list[tuple[Floats, Floats]]:
-        """For each leaf, its inputs and coefficients as `predict` needs them."""
-        pairs = [(self.inputs(features[leaf]), self.coefficients[leaf]) for leaf in leaves.slices]
-        return pairs if self.kernel else [(tiled(inputs), tiled(own)) for inputs, own in pairs]
-
-    def predict(self, features: Floats, leaf: int, prepared: tuple[Floats, Floats]) -> Floats:
-        inputs, coefficients = prepared
+    def predict(self, features: Floats, inputs: Floats, coefficients: Floats) -> Floats:
+        """Rows by outputs, without the leaf's offset."""
+        queries = _inputs(features, self.kept, self.weights)
         if self.kernel is None:
-            sums = products(manhattan(self.inputs(features), inputs), coefficients)
-        else:
-            sums = self.kernel(self.inputs(features), inputs) @ coefficients
-        predictions: Floats = sums + self.offsets[leaf]
-        return predictions
+            return products(manhattan(queries, inputs), coefficients)
+        return self.kernel(queries, inputs) @ coefficients
+
+
+def _inputs(features: Floats, kept: Ints, weights: Floats) -> Floats:
+    return features[:, kept] @ weights if weights.ndim == 2 else features[:, kept] * weights
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class Examples(ByRow):
     """The rows in which a column is seen."""
 
     features: Floats
     targets: Floats
-    doubts: Floats
-    """The first pass's variances, as a guide to each row's noise; zeros for even noise."""
-
-    def __getitem__(self, rows: Ints | slice) -> "Examples":
-        return Examples(self.features[rows], self.targets[rows], self.doubts[rows])
-
-
-@dataclass(frozen=True, eq=False)
-class Variants:
-    """Examples that are held out with other features than they teach with."""
-
-    positions: Ints
-    """In the order of the leaves."""
-    features: Floats
+    variances: Floats
+    """The first pass's, with a mean of 1, as a guide to each row's noise; zeros for even noise."""
+    masked: Bools
+    """Which rows lose further cells when they are held out."""
+    queries: Floats
+    """The features of the rows when they are held out."""
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """A ridge before it is solved."""
+class Metric:
+    kept: Ints
+    base: Floats
+    """As `Ridge.weights`, before anything is learned."""
+    groups: Ints
+    """For each input, the learned factor that it takes."""
+    fixed_noise: float | None
+    logs: Floats
+    """Of each group's factor, then of the steady and the varying noise."""
 
-    ridge: Ridge
-    metric: Metric
-    halves: tuple[tuple[Ints, Metric], ...] = ()
-    """With few rows, a metric flatters those it was learned on. So each half of the rows is graded
-    with the metric of the other half."""
+    @property
+    def factors(self) -> Floats:
+        return np.exp(self.logs[self.groups]).astype(np.float32)
+
+    def noise(self, variances: Floats) -> Floats:
+        if self.fixed_noise is not None:
+            return np.full(len(variances), self.fixed_noise)
+        steady, varying = np.exp(self.logs[-2:])
+        noise: Floats = _LEAST_NOISE + steady + varying * variances
+        return noise
+
+    def gradient(self, inputs: Floats, targets: Floats, variances: Floats) -> Floats:
+        """Of the likelihood by `logs`. `targets` (rows by outputs) are centred."""
+        size, weighted = len(inputs), inputs * self.factors
+        kernel = manhattan(weighted, tiles := tiled(weighted))
+        root = inverse_root(kernel[:, :size], self.noise(variances))
+        inverse = root @ root.T
+        solved = inverse @ targets
+        inverse -= (solved * (size / (float(np.sum(solved * targets)) + 1e-12))) @ solved.T
+        kernel[:, :size] *= inverse
+        kernel[:, size:] = 0
+        by_group = np.bincount(self.groups, -manhattan_sums(weighted, tiles, kernel))
+        by_noise = np.exp(self.logs[-2:]) * [inverse.trace(), inverse.diagonal() @ variances]
+        return np.concatenate([by_group, by_noise * (self.fixed_noise is None)])
+
+    def learned(
+        self, examples: Examples, work: Workload, rng: np.random.Generator
+    ) -> list["Metric"]:
+        """The metric of all the rows; if they are few, then those of the odd and the even ones."""
+        inputs = _inputs(examples.features, self.kept, self.base).astype(np.float32)
+        centred = examples.targets - examples.targets.mean(axis=0)
+        count = int(self.groups.max()) + 1
+        start = np.log([0.5 / count] * count + [0.1, 0.1])
+
+        def learn(rows: Ints) -> Metric:
+            size, steps, own = min(work.batch, len(rows)), iter(range(work.steps)), inputs[rows]
+
+            def gradient(logs: Floats) -> Floats:
+                metric = replace(self, logs=logs)
+                if next(steps) >= work.steps // 3 and len(rows) > 1.5 * size:
+                    batch = rows[_neighbourhoods(own, metric.factors, size, rng)]
+                else:
+                    batch = rng.choice(rows, size, replace=False)
+                slope = metric.gradient(inputs[batch], centred[batch], examples.variances[batch])
+                return slope + _PRIOR * (logs - start) * size / len(rows)
+
+            return replace(self, logs=descend(gradient, start, work.steps, _RATE / work.steps))
+
+        rows = np.arange(len(inputs))
+        if len(rows) >= min(_ROWS_PER_WEIGHT * (count + 2), work.leaf):
+            return [learn(rows)]
+        odd, even = learn(rows[1::2]), learn(rows[::2])
+        return [replace(self, logs=(odd.logs + even.logs) / 2), odd, even]
+
+    def solve(self, examples: Examples, leaves: Leaves) -> tuple[Ridge, Floats]:
+        """The ridge, and its prediction of each row left out. Rows are in the leaves' order."""
+        kept, weights = self.kept, self.base * self.factors
+        if weights.ndim == 1:
+            useful = weights > _NEGLIGIBLE_SHARE * weights.max()
+            kept, weights = kept[useful], weights[useful]
+        coefficients, left_out = np.empty((2, *examples.targets.shape), np.float32)
+        masked = np.flatnonzero(examples.masked)
+        offsets, found = [], leaves.find(examples.queries[masked])
+        for number, leaf in enumerate(leaves.slices):
+            own = examples[leaf]
+            inputs = _inputs(own.features, kept, weights)
+            kernel = manhattan(inputs, tiles := tiled(inputs))[:, : len(inputs)]
+            root = inverse_root(kernel, self.noise(own.variances))
+            offsets.append(own.targets.mean(axis=0))
+            coefficients[leaf] = root @ (root.T @ (own.targets - offsets[-1]))
+            misses = coefficients[leaf] / np.einsum("ij,ij->i", root, root)[:, None]
+            left_out[leaf][~own.masked] = (own.targets - misses)[~own.masked]
+            if (asked := masked[found == number]).size:
+                queries = _inputs(examples.queries[asked], kept, weights)
+                kernel = manhattan(queries, tiles)[:, : len(inputs)]
+                left_out[asked] = kernel @ coefficients[leaf] + offsets[-1]
+                inside = leaves.holding(asked) == number
+                rows = asked[inside] - leaf.start
+                pulls = np.einsum("ij,ij->i", kernel[inside] @ root, root[rows])
+                left_out[asked[inside]] -= pulls[:, None] * misses[rows]
+        return Ridge(kept, weights, coefficients, np.array(offsets)), left_out
 
 
-def learn_design(
-    examples: Examples,
-    kept: Ints,
-    groups: Ints,
-    weights: Floats,
-    noise: float | None,
-    plan: Plan,
-    rng: np.random.Generator,
-) -> Design:
-    """Learn a factor for each group of the inputs that `kept` and `weights` give."""
-    start = Ridge(kept, weights, np.zeros(0), np.zeros(0))
-    inputs = start.inputs(examples.features).astype(np.float32)
-    centred = examples.targets - examples.targets.mean(axis=0)
+def descend(gradient: Callable[[Floats], Floats], start: Floats, steps: int, rate: float) -> Floats:
+    """`adam` on a vector."""
+    names = [str(position) for position in range(len(start))]
 
-    def learn(rows: Ints | slice) -> Metric:
-        own = inputs[rows], groups, centred[rows], examples.doubts[rows]
-        return learn_metric(*own, noise, plan, rng)
+    def named(point: dict[str, float]) -> dict[str, float]:
+        return dict(zip(names, gradient(np.array(list(point.values()))).tolist(), strict=True))
 
-    if len(inputs) >= min(_ROWS_PER_WEIGHT * (groups.max() + 3), plan.leaf):
-        return Design(start, learn(slice(None)))
-    even, odd = np.arange(0, len(inputs), 2), np.arange(1, len(inputs), 2)
-    first, second = learn(odd), learn(even)
-    both = replace(first, logs=(first.logs + second.logs) / 2)
-    return Design(start, both, ((even, first), (odd, second)))
+    found = adam(named, dict(zip(names, start.tolist(), strict=True)), steps, rate)
+    return np.array(list(found.values()))
 
 
-def solve_design(
-    design: Design, examples: Examples, leaves: Leaves, variants: Variants
-) -> tuple[Ridge, Floats]:
-    """The ridge, and its prediction of each row left out."""
-    ridge, left_out = _solve(design.ridge, design.metric, examples, leaves, variants)
-    for rows, metric in design.halves:
-        left_out[rows] = _solve(design.ridge, metric, examples, leaves, variants)[1][rows]
-    return ridge, left_out
-
-
-def _solve(
-    start: Ridge, metric: Metric, examples: Examples, leaves: Leaves, variants: Variants
-) -> tuple[Ridge, Floats]:
-    ridge = replace(start, weights=start.weights * metric.weights)
-    if ridge.weights.ndim == 1:
-        useful = ridge.weights > _NEGLIGIBLE_SHARE * ridge.weights.max()
-        ridge = replace(ridge, kept=ridge.kept[useful], weights=ridge.weights[useful])
-    coefficients, left_out = np.empty((2, *examples.targets.shape), np.float32)
-    offsets, found = [], leaves.find(variants.features)
-    varied = np.empty((len(found), left_out.shape[1]))
-    for number, leaf in enumerate(leaves.slices):
-        own = examples[leaf]
-        inputs = ridge.inputs(own.features)
-        kernel = manhattan(inputs, tiles := tiled(inputs))[:, : len(inputs)]
-        root = inverse_root(kernel, metric.noise(own.doubts))
-        offsets.append(own.targets.mean(axis=0))
-        coefficients[leaf] = root @ (root.T @ (own.targets - offsets[-1]))
-        misses = coefficients[leaf] / np.einsum("ij,ij->i", root, root)[:, None]
-        left_out[leaf] = own.targets - misses
-        if (asked := np.flatnonzero(found == number)).size:
-            kernel = manhattan(ridge.inputs(variants.features[asked]), tiles)[:, : len(inputs)]
-            varied[asked] = kernel @ coefficients[leaf] + offsets[-1]
-            inside = leaves.holding(variants.positions[asked]) == number
-            rows = variants.positions[asked[inside]] - leaf.start
-            pulls = np.einsum("ij,ij->i", kernel[inside] @ root, root[rows])
-            varied[asked[inside]] -= pulls[:, None] * misses[rows]
-    left_out[variants.positions] = varied
-    return replace(ridge, coefficients=coefficients, offsets=np.array(offsets)), left_out
+def _neighbourhoods(inputs: Floats, factors: Floats, size: int, rng: np.random.Generator) -> Ints:
+    first = rng.integers(max(1, len(inputs) - _POOL))
+    pool = inputs[first : first + _POOL] * factors
+    centres = pool[rng.choice(len(pool), _NEIGHBOURHOODS)]
+    distances = np.einsum("if,if->i", pool, pool) - 2 * centres @ pool.T
+    taken = np.zeros(len(pool), bool)
+    for own in distances:
+        own[taken] = np.inf
+        taken[np.argpartition(own, size // _NEIGHBOURHOODS)[: size // _NEIGHBOURHOODS]] = True
+    batch: Ints = first + np.flatnonzero(taken)
+    return batch
 
 
 def solve_given(
     kernel: Kernel, noise: float | None, kept: Ints, examples: Examples, leaves: Leaves
 ) -> tuple[Ridge, Floats]:
-    """`solve_design` for a kernel of the user's, with the noise chosen by leaving one out."""
+    """`Metric.solve` for a kernel of the user's, with the noise chosen by leaving one out."""
     if not kernel.takes_vectors:
         raise InputError(
             f"a {type(kernel).__name__} kernel cannot compare the rows of a table: "

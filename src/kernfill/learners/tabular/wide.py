@@ -10,20 +10,20 @@ from functools import cached_property
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.learners.tabular.plan import PANEL_COLUMNS
+from kernfill.learners.tabular.workload import PANEL_COLUMNS
 from kernfill.numerics.linalg.subspace import leading_factor
 from kernfill.storable import stored
 
-_OWN_COLUMNS = 40
-_SAMPLE_ROWS = 2000
-_MOST_RANK = 24
-_ITERATIONS = 30
+_OWN_COLUMNS = 40  # of a panel: the rest of its columns overlap with other panels
+_SAMPLE_ROWS = 2000  # more rows barely change the loadings
+_MOST_RANK = 24  # the cost grows as its square
+_ITERATIONS = 30  # enough once the scores are whitened in each
 _LEAST_NOISE = 1e-7
 _SCORED_AT_ONCE = 2048
 
 
 def panels(signals: Floats) -> list[tuple[Ints, Ints]]:
-    """Each panel's own columns, and its guests: the other columns most correlated with those."""
+    """Each panel's own columns, and as further inputs the columns most correlated with those."""
     from scipy.cluster.hierarchy import leaves_list, linkage
     from scipy.spatial.distance import squareform
 
@@ -75,7 +75,7 @@ class Loadings:
 
 
 @dataclass(frozen=True, eq=False)
-class LeftOut:
+class OutOfFold:
     """The linear kernel's guesses at the seen cells of the fit."""
 
     signals: Floats
@@ -119,14 +119,14 @@ def fit_loadings(signals: Floats) -> tuple[Loadings, Floats]:
         sizes[-1] = 1
         sums = (seen.T @ seconds.reshape(len(sample), -1)).reshape(loadings.moments.shape)
         noises, pulls = loadings.noises, values.T @ scores
-        doubts = np.linalg.inv(sums / noises[:, None, None] + np.diag(1 / sizes))
-        means = (doubts @ (pulls / noises[:, None])[:, :, None])[:, :, 0]
-        moments = _outers(means) + doubts
+        variances = np.linalg.inv(sums / noises[:, None, None] + np.diag(1 / sizes))
+        means = (variances @ (pulls / noises[:, None])[:, :, None])[:, :, 0]
+        moments = _outers(means) + variances
         squares = (values**2).sum(axis=0) - 2 * (pulls * means).sum(axis=1)
         squares = np.maximum(squares + (sums * moments).sum(axis=(1, 2)), 0)
         typical = np.median(squares / np.maximum(counts, 1))
         leverages = (
-            _outers(scores).reshape(len(sample), -1) @ doubts.reshape(columns, -1).T / noises
+            _outers(scores).reshape(len(sample), -1) @ variances.reshape(columns, -1).T / noises
         )
         loadings = Loadings(means, moments, (squares + 3 * typical) / (counts + 3) + _LEAST_NOISE)
     left_out = [loadings._left_out(sample, leverages)]
