@@ -77,7 +77,8 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
     def column_of(task: tuple[int, int]) -> ColumnFit:
         (panel, place), random = task, rng(_COLUMN, *task)
         column, extra = columns[panel][place], []
-        seen, hidden = np.flatnonzero(~gaps.cells[:, column]), gaps.borrowed(column, random)
+        seen: Ints = np.flatnonzero(~gaps.cells[:, column])
+        hidden = gaps.borrowed(column, random)
         if task in clusters:
             seen = clusters[task].thinned(seen, random)
         if wide is not None:
@@ -99,7 +100,7 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         own = own[np.argsort(at)[: len(at) if len(at) > 1 else 0]]  # a lone cell grades nothing
         held_out[column] = replace(own, estimate=in_space(table.spaces[column], own.estimate))
     fitted = tuple(
-        Panel(columns[panel], own.density, tuple(fits[panel, at][0] for at in places[panel]))
+        Panel(columns[panel], own.density, tuple(fits[panel, int(at)][0] for at in places[panel]))
         for panel, own in enumerate(training)
     )
     model = TableModel(table.spaces, codes, fitted, loadings, order)
