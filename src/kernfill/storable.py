@@ -5,6 +5,7 @@ tuples or dicts of these, or other stored classes. Its name and its fields are p
 format: changing either needs a new format version and a migration.
 """
 
+import dataclasses
 import pkgutil
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -28,6 +29,10 @@ def stored(name: str) -> Callable[[Class], Class]:
         return cls
 
     return enter
+
+
+def stored_fields(cls: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls) if field.init]
 
 
 def stored_class(name: str) -> type:

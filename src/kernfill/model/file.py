@@ -4,7 +4,6 @@
 The zip's comment is the SHA-256 of all bytes before it, so that any change is noticed.
 """
 
-import dataclasses
 import datetime
 import decimal
 import hashlib
@@ -24,7 +23,7 @@ from kernfill.io.adapters import is_a
 from kernfill.io.sources import reading_errors
 from kernfill.io.whole import write_whole
 from kernfill.model.migrations import FORMAT_VERSION, Graph, Record, migrate
-from kernfill.storable import STORED_CLASSES
+from kernfill.storable import STORED_CLASSES, stored_fields
 
 MOST_DESCRIPTION_BYTES = 2**30
 
@@ -152,8 +151,7 @@ class _Writer:
                 f"a model file holds no code, so it cannot hold this {type(value).__name__}: use "
                 "kernfill's own kernels, and labels that are text, numbers or dates"
             )
-        given = (field.name for field in dataclasses.fields(value) if field.init)
-        fields = {name: self.encode(getattr(value, name)) for name in given}
+        fields = {name: self.encode(getattr(value, name)) for name in stored_fields(type(value))}
         return {"class": self._names[type(value)], "fields": fields}
 
 

@@ -73,15 +73,21 @@ class Graph:
         changed: dict[Record, Any] = {}
 
         def visit(value: Any) -> Any:
-            if type(value) in (tuple, list, frozenset):
-                return type(value)(map(visit, value))
-            if type(value) is dict:
-                return {key: visit(item) for key, item in value.items()}
             if not isinstance(value, Record):
-                return value
+                return map_items(visit, value)
             if value not in changed:
-                value.fields = visit(value.fields)
+                value.fields = map_items(visit, value.fields)
                 changed[value] = change(value)
             return changed[value]
 
         self.root = visit(self.root)
+
+
+def map_items(change: Callable[[Any], Any], value: Any) -> Any:
+    """A collection with each item changed. Any other value is returned as it is."""
+    if type(value) is dict:
+        return {key: change(item) for key, item in value.items()}
+    # The ids of millions of entities are passed over at once.
+    if type(value) in (tuple, list) and not set(map(type, value)) <= {str, int}:
+        return type(value)(map(change, value))
+    return value
