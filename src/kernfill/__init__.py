@@ -1,5 +1,6 @@
 """Fill the missing cells of tables and relations with kernel methods, and say how sure each is."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,10 @@ _MODULES = {
     **dict.fromkeys(("Binary", "Categorical", "Count", "Date", "Ordinal", "Real"), "data.spaces"),
     "pool": "uncertainty.pooling",
 }
+
+# Pickles of the first release name the kinds of value by these modules.
+for _name in ("spaces", "spaces.labels", "spaces.numbers"):
+    sys.modules[f"{__name__}.{_name}"] = sys.modules[__name__]
 
 
 def __getattr__(name: str) -> Any:

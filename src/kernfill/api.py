@@ -28,6 +28,7 @@ from kernfill.model.evaluation import evaluate_input
 from kernfill.model.file import model_bytes
 from kernfill.model.imputer import Run
 from kernfill.model.inputs import Names, ReadAs, names
+from kernfill.model.migrations.pickles import from_pickle, to_pickle
 from kernfill.model.saving import Saved, load_saved
 from kernfill.numerics.parallel import Resources, blas_threads
 
@@ -130,8 +131,12 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a model file holds: neither the user's frame nor a cluster."""
-        resources = Resources(self._resources.jobs, self._resources.memory)
-        return {"_saved": self._saved, "_resources": resources, "_own": None}
+        jobs, memory = self._resources.jobs, self._resources.memory
+        return {"content": to_pickle(self._saved), "jobs": jobs, "memory": memory}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._saved, self._own = from_pickle(*state["content"]), None
+        self._resources = Resources(state["jobs"], state["memory"])
 
     @property
     def scores(self) -> "pd.DataFrame":

@@ -39,7 +39,9 @@ def settings_of(learner):
 def imputer_for(learner):
     for imputer in datasets():
         data = imputer.dataset
-        if isinstance(data, learner.takes) and not learner.refusal(data, settings_of(learner), HERE):
+        if isinstance(data, learner.takes) and not learner.refusal(
+            data, settings_of(learner), HERE
+        ):
             return imputer
     pytest.fail(f"{learner.name} refuses every dataset here: add one that it takes")
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
@@ -203,7 +203,7 @@ class Run:
 
 def as_sheet(data: Any, options: ReadOptions) -> Sheet:
     """A chunk or a sample of a large file has been read already."""
-    return cast(Sheet, data) if hasattr(type(data), "ids") else read_sheet(data, options)
+    return data if isinstance(data, Sheet) else read_sheet(data, options)
 
 
 def column_guesses(sheet: Sheet, positions: Sequence[int]) -> list[Guess]:
