@@ -1,5 +1,7 @@
 """Kernels, closed under sums and products, and the functions that they span."""
 
+import sys
+
 from kernfill.kernels.base import Kernel
 from kernfill.kernels.definite import (
     MercerMap,
@@ -32,3 +34,7 @@ __all__ = [
     "mean_embedding",
     "nearest_positive_semidefinite",
 ]
+
+# Pickles of the first release name some classes by these modules.
+sys.modules[f"{__name__}.algebra"] = sys.modules[f"{__name__}.base"]
+sys.modules[f"{__name__}.embeddings"] = sys.modules[f"{__name__}.functions"]
