@@ -8,8 +8,8 @@ from sklearn.metrics import average_precision_score
 from kernfill.data.observations import UNKNOWN, Cells, Entities, Observations
 from kernfill.data.spaces import Binary
 from kernfill.learners.base import Estimate
-from kernfill.learners.links.grading import average_precision, fact_measures
-from kernfill.learners.links.popularity import Popularity
+from kernfill.learners.popularity import Popularity
+from kernfill.model.ranking import average_precision, fact_measures
 from kernfill.numerics.parallel import Resources
 
 

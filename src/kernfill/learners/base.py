@@ -152,9 +152,9 @@ class RelationFit:
     """The share of each kernel, under a name that a user can read."""
     kernels: tuple[Sequence[Floats], Sequence[Floats]] | None = None
     """Each axis's learned kernel matrix, without and with the held-out cells, if it is small."""
-    grades: dict[str, tuple[float, float]] | None = None
-    """For a list of facts, whose held-out cells are all true: by measure, the model's figure and
-    the baseline's. Its scores are the probabilities of false and true, already calibrated."""
+    validation: RelationPredictor | None = None
+    """Fitted without the held-out cells. A list of facts is calibrated and graded through it,
+    since its held-out cells are all true."""
 
     def by_target(self, data: Any, held_out: Bools) -> list[HeldOut]:
         return [HeldOut(np.flatnonzero(held_out), own) for own in self.held_out.parts(data.space)]

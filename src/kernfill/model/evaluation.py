@@ -16,8 +16,7 @@ from kernfill.data.declared import choices
 from kernfill.errors import InputError
 from kernfill.learners.base import Estimate
 from kernfill.learners.classical import relation_baselines, table_baselines
-from kernfill.learners.links.grading import fact_measures
-from kernfill.learners.links.popularity import Popularity
+from kernfill.learners.popularity import Popularity
 from kernfill.learners.settings import Settings
 from kernfill.model import measures
 from kernfill.model.choices import make_settings, whole_number
@@ -25,6 +24,7 @@ from kernfill.model.decisions import Loss
 from kernfill.model.imputer import Run
 from kernfill.model.inputs import Names, names
 from kernfill.model.measures import LISTWISE, Measures
+from kernfill.model.ranking import fact_measures
 from kernfill.model.relation import RelationImputer
 from kernfill.model.table import TableImputer
 from kernfill.numerics.parallel import Resources, blas_threads, no_progress

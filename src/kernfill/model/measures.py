@@ -12,8 +12,8 @@ from kernfill.data.spaces import Binary, Number, Scalar, Vector
 from kernfill.data.splits import whole_entities
 from kernfill.errors import InputError
 from kernfill.learners.base import Estimate
-from kernfill.learners.links.grading import average_precision
 from kernfill.model.grading import expectation
+from kernfill.model.ranking import average_precision
 
 Measures: TypeAlias = dict[str, float]
 

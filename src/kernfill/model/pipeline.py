@@ -14,9 +14,11 @@ from kernfill.model.baselines import Baseline, baseline_for
 from kernfill.model.difficulty import expected_errors, for_gaps
 from kernfill.model.grading import Grade, grade, strongest
 from kernfill.model.imputer import Imputer, Target, Validated
+from kernfill.model.ranking import fact_grades
 from kernfill.model.selection import best_fit
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import calibrate
+from kernfill.uncertainty.facts import calibrate_facts
 from kernfill.uncertainty.summary import at_most
 
 _MOST_SEEN_VALUES = 1_000_000
@@ -43,7 +45,7 @@ def fit(
     learner, fitted = best_fit(data, held_out, settings, resources)
     names = [coding.name for coding in imputer.codings]
     if isinstance(fitted, RelationFit) and getattr(data, "absent_zero", False):
-        validated = _of_facts(learner, fitted, data, held_out, names[0])
+        validated = _of_facts(learner, fitted, data, held_out, names[0], settings, resources)
         return replace(imputer, seed=settings.seed, validated=validated)
 
     baseline = baseline_for(data, held_out, resources)
@@ -107,12 +109,18 @@ def _facing_gaps(
     return grades
 
 
-def _of_facts(learner: str, fit: RelationFit, data: Any, held_out: Bools, name: str) -> Validated:
+def _of_facts(
+    learner: str,
+    fit: RelationFit,
+    data: Any,
+    held_out: Bools,
+    name: str,
+    settings: Settings,
+    resources: Resources,
+) -> Validated:
+    trained, tested = data.subset(~held_out), data.cells[held_out]
+    fit = calibrate_facts(fit, trained, tested, resources)
+    grades = tuple(fact_grades(name, fit, trained, tested, settings, resources))
     (held,) = fit.by_target(data, held_out)
-    leans_on = strongest(fit.influence)
-    grades = tuple(
-        Grade(name, measure, *figures, len(held.rows), "popularity", False, leans_on)
-        for measure, figures in (fit.grades or {}).items()
-    )
     kept = held[at_most(np.arange(len(held.rows)), _KEPT_CELLS)]
     return Validated(learner, fit.predictor, (Target(None, kept, np.ones(len(kept.rows))),), grades)

@@ -6,7 +6,6 @@ import pytest
 from kernfill.learners.links.evidence import FirstStage
 from kernfill.learners.links.likeness import Likeness
 from kernfill.learners.links.links import Layout
-from kernfill.learners.links.listing import LEAST_LISTED, Listing
 from kernfill.learners.links.plan import Plan
 from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.smoothers import (
@@ -16,6 +15,7 @@ from kernfill.learners.links.smoothers import (
     spectrum,
 )
 from kernfill.learners.settings import Settings
+from kernfill.uncertainty.facts import LEAST_LISTED, FactCalibration
 from tests.learners.links.networks import communities, facts, hide
 
 
@@ -99,7 +99,9 @@ def test_probabilities_are_calibrated_where_the_listed_share_is_as_assumed_or_hi
         return np.log(share * chance / (1 - share * chance))
 
     graded = log_odds(0.9 * listed)
-    listing = Listing.fit(graded[held_out], graded[~in_list], np.ones(np.sum(~in_list)), 0.1)
+    listing = FactCalibration.fit(
+        graded[held_out], graded[~in_list], np.ones(np.sum(~in_list)), 0.1
+    )
     assert listing.listed == pytest.approx(listed, abs=0.02)
     answers = listing.probability(log_odds(listed))
     for level in np.unique(chance):

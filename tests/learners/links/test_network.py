@@ -14,12 +14,13 @@ from kernfill.errors import KernfillWarning
 from kernfill.kernels import Polynomial
 from kernfill.learners import links as network
 from kernfill.learners.base import Source
-from kernfill.learners.links.grading import average_precision
-from kernfill.learners.links.popularity import Popularity
+from kernfill.learners.popularity import Popularity
 from kernfill.learners.settings import Settings
 from kernfill.model.file import read_model, write_model
+from kernfill.model.ranking import average_precision, fact_grades
 from kernfill.model.top import top_cells
 from kernfill.numerics.parallel import Resources
+from kernfill.uncertainty.facts import calibrate_facts
 from tests.learners.links.networks import (
     YES_NO,
     chances,
@@ -38,7 +39,16 @@ routes = pytest.mark.parametrize("resources", [GRID, LOW_RANK], ids=["grid", "lo
 
 def fit(observed, resources=GRID, share=0.0, **options):
     held_out, chosen = hide(len(observed), share), Settings(effort="quick", **options)
-    return network.fit_relation(observed, held_out, chosen, resources)
+    result = network.fit_relation(observed, held_out, chosen, resources)
+    if not observed.absent_zero:
+        return result
+    return calibrate_facts(result, observed.subset(~held_out), observed.cells[held_out], resources)
+
+
+def grades(observed, result, share):
+    held_out = hide(len(observed), share)
+    split = observed.subset(~held_out), observed.cells[held_out]
+    return {one.measure: one for one in fact_grades("fact", result, *split, Settings(), GRID)}
 
 
 def precision_on_unlisted(predictor, truth, listed):
@@ -71,8 +81,9 @@ def test_listed_facts_are_certain_and_the_missing_ones_likely(fitted):
 
 def test_grades_and_influence_are_reported(fitted):
     observed, result = fitted
-    assert set(result.grades) == {"mrr", "hits@10", "average_precision"}
-    assert all(ours > 1.5 * baseline for ours, baseline in result.grades.values())
+    graded = grades(observed, result, 0.15)
+    assert set(graded) == {"mrr", "hits@10", "average_precision"}
+    assert all(one.model > 1.5 * one.baseline for one in graded.values())
     assert len(result.held_out) == hide(len(observed), 0.15).sum()
     assert result.held_out.scores[:, 1].max() < 1
     assert sum(result.influence.values()) == pytest.approx(1)
@@ -162,10 +173,11 @@ def test_four_axes_in_any_order():
 @routes
 def test_two_hundred_facts_without_structure_get_modest_probabilities(resources):
     index = np.unique(np.random.default_rng(0).integers([200, 200, 3], size=(200, 3)), axis=0)
-    result = fit(facts(index, (200, 3), (0, 0, 1)), resources, share=0.15)
+    observed = facts(index, (200, 3), (0, 0, 1))
+    result = fit(observed, resources, share=0.15)
     found = chances(result.predictor, np.argwhere(np.ones((200, 200, 3)))[::7])
     assert found[found < 1].max() < 0.1
-    assert result.grades["mrr"][0] < 0.2
+    assert grades(observed, result, 0.15)["mrr"].model < 0.2
 
 
 def test_blank_cells_as_a_layer_axis_and_as_vectors():

@@ -1,12 +1,13 @@
 """Which cells of a network can be asked about at all."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from kernfill.arrays import Bools, Ints
+from kernfill.data.indices import cell_numbers
 from kernfill.data.observations import Observations
 
 
@@ -35,24 +36,41 @@ class Possible:
         return possible
 
 
-@dataclass(frozen=True, eq=False)
-class CellSet:
-    """Some cells of a grid, for looking up others."""
+class Unlisted:
+    """The possible cells that are neither among the `trained` facts nor among the `tested`.
 
-    index: Ints
-    shape: tuple[int, ...]
+    If every tested fact has an entity without trained ones, whole entities were hidden. Only such
+    entities' cells then count: no other cell could have been true.
+    """
 
-    def _keys_of(self, index: Ints) -> Ints:
+    def __init__(self, trained: Observations, tested: Ints) -> None:
+        self.trained, self._possible = trained, Possible.of(trained)
+        self._seen = [trained.seen_entities(axis) for axis in range(len(trained.keys))]
+        self._listed = np.sort(self._keys(np.concatenate([trained.cells.index, tested])))
+        self._of_new_entities = not self._all_seen(tested).any()
+
+    def _keys(self, index: Ints) -> Ints:
         # The extra place at the front of each axis is for unknown entities.
-        sizes = [size + 1 for size in self.shape]
-        return np.asarray(np.ravel_multi_index(tuple(index.T + 1), sizes))
+        return cell_numbers(index + 1, tuple(size + 1 for size in self.trained.shape))
 
-    @cached_property
-    def _keys(self) -> Ints:
-        return np.sort(self._keys_of(self.index))
+    def _all_seen(self, index: Ints) -> Bools:
+        seen = [seen[entities] for seen, entities in zip(self._seen, index.T, strict=True)]
+        return np.asarray(np.all(seen, axis=0))
 
-    def holds(self, index: Ints) -> Bools:
-        return positions_in(self._keys, self._keys_of(index)) >= 0
+    def __call__(self, index: Ints) -> Bools:
+        """Whether each cell (cells by axes, in listed order) is one of them."""
+        unlisted = self._possible(index) & (positions_in(self._listed, self._keys(index)) < 0)
+        return unlisted & ~self._all_seen(index) if self._of_new_entities else unlisted
+
+    def sample(self, most: int) -> tuple[Ints, float]:
+        """All of them, or a fixed uniform sample; and the number of cells that each stands for."""
+        size, rng = math.prod(self.trained.shape), np.random.default_rng(0)
+        keys = np.arange(size) if size <= most else rng.integers(size, size=most)
+        index = np.stack(np.unravel_index(keys, self.trained.shape), axis=1).astype(np.int32)
+        if self.trained.symmetric is not None:
+            first, second = self.trained.symmetric
+            index = index[index[:, first] <= index[:, second]]
+        return index[self(index)], size / len(keys)
 
 
 def pair_axes(observed: Observations) -> tuple[int, int]:

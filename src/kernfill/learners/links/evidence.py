@@ -11,8 +11,8 @@ from kernfill.learners.links.grid import GridScores, GridSide
 from kernfill.learners.links.likeness import Likeness
 from kernfill.learners.links.links import Layout, Links
 from kernfill.learners.links.plan import Plan
-from kernfill.learners.links.popularity import Rates
 from kernfill.learners.links.prospects import Prospects
+from kernfill.learners.links.rates import Rates
 from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.spectral import SpectralScores, side_basis
 

@@ -15,7 +15,7 @@ from kernfill.learners.links.clues import Clue, Topic, compressed
 from kernfill.learners.links.likeness import Likeness, kernel_from
 from kernfill.learners.links.links import Layout, Links
 from kernfill.learners.links.plan import Plan
-from kernfill.learners.links.popularity import Rates
+from kernfill.learners.links.rates import Rates
 from kernfill.learners.links.smoothers import (
     across_layers,
     from_the_nearest,

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy.special import expit
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.indices import in_listed_order
+from kernfill.data.indices import in_listed_order, positions_among
 from kernfill.data.observations import Cells, Observations
 from kernfill.learners.base import Estimate, Source
-from kernfill.learners.links.candidates import CellSet, Possible
-from kernfill.learners.links.listing import Listing
+from kernfill.learners.links.candidates import Possible
 from kernfill.learners.links.newcomers import StandIns
-from kernfill.learners.links.popularity import as_scores
+from kernfill.learners.links.rates import as_scores
 from kernfill.learners.links.scorer import LinkScorer
 from kernfill.numerics.linalg.subspace import leading_factor
 from kernfill.numerics.parallel import Resources
@@ -25,18 +25,27 @@ _NEVER = 1e-9
 _LEAST_SAVING = 20
 
 
+class Calibration(Protocol):
+    """Of a list of facts: see `uncertainty.facts`."""
+
+    @property
+    def idle(self) -> float: ...
+
+    def probability(self, log_odds: Floats) -> Floats: ...
+
+
 @stored("network.predictor")
 @dataclass(frozen=True, eq=False)
 class NetworkPredictor:
     scorer: LinkScorer
-    listing: Listing | None
-    """None unless the relation is a list of facts."""
+    listing: Calibration | None
+    """Without it, a list of facts gets the probability that a cell is listed, not that it holds."""
     added: Observations
     """All entities, and the cells that were folded in after the fit."""
 
     @classmethod
-    def of(cls, scorer: LinkScorer, listing: Listing | None) -> "NetworkPredictor":
-        return cls(scorer, listing, scorer.observed.subset(np.empty(0, dtype=np.intp)))
+    def of(cls, scorer: LinkScorer) -> "NetworkPredictor":
+        return cls(scorer, None, scorer.observed.subset(np.empty(0, dtype=np.intp)))
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
         index = in_listed_order(cells.index, self.added.symmetric)
@@ -56,11 +65,33 @@ class NetworkPredictor:
             idle |= new[:, axis] & fitted & (basis != Source.MODEL)
         if self.listing is not None:
             chances[idle] *= self.listing.idle
+        if self.added.absent_zero:
             chances[~possible] = _NEVER
             if len(self.added):
-                chances[self._added_facts.holds(index)] = 1
+                chances[positions_among(self.added.cells.index, index, self.added.shape) >= 0] = 1
         doubt = np.sqrt(np.mean(chances * (1 - chances), axis=1) + _NEVER) if spread else None
         return Estimate(as_scores(chances), source, doubt)
+
+    def placed(self, index: Ints) -> Bools:
+        """Whether the layer and both ends of each fact (facts by axes) had a fact in the fit."""
+        return np.asarray((self.scorer.layout.places(index) >= 0).all(axis=0))
+
+    def held_out_log_odds(
+        self, facts: Ints, count: int, resources: Resources
+    ) -> tuple[Floats, Floats, Floats, float]:
+        """The log-odds of held-out facts, and of about `count` unlisted cells; the number of cells
+        that each of the latter stands for; and the held-out facts' share of the list."""
+        scorer, links = self.scorer, self.scorer.layout.links
+        places = scorer.layout.places(facts[self.placed(facts)])
+        share = places.shape[1] / (places.shape[1] + len(scorer.observed))
+        places = places[:, links.possible(places)]
+        if links.symmetric:
+            places = np.hstack([places, places[[0, 2, 1]]])
+        cells = np.arange(places.shape[1])
+        hidden = replace(links, places=places, values=np.ones(len(cells)), cell=cells)
+        rng = np.random.default_rng(scorer.plan.seed)
+        false, weights = scorer.evidence.false_sample(hidden, count, rng)
+        return scorer.log_odds(places, resources), scorer.log_odds(false, resources), weights, share
 
     def folded_in(self, more: Observations, resources: Resources) -> "NetworkPredictor":
         return replace(self, added=self.added.joined(more))
@@ -113,10 +144,6 @@ class NetworkPredictor:
         return Possible.of(self.scorer.observed)
 
     @cached_property
-    def _added_facts(self) -> CellSet:
-        return CellSet(self.added.cells.index, self.added.shape)
-
-    @cached_property
     def _found_stand_ins(self) -> dict[int, StandIns]:
         return {}
 
@@ -165,7 +192,7 @@ class NetworkPredictor:
         chances[scored] = (
             expit(log_odds) if self.listing is None else self.listing.probability(log_odds)
         )
-        if standing_in or self.listing is not None:
+        if standing_in or links.absent_zero:
             known = links.known(places[:, scored])
             chances[scored] = np.where(np.isnan(known), chances[scored], known)
         return np.asarray(chances.reshape(len(index), layout.parts))

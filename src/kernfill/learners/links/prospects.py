@@ -11,7 +11,7 @@ from scipy import sparse
 
 from kernfill.arrays import Floats, Ints
 from kernfill.learners.links.links import Links
-from kernfill.learners.links.popularity import Rates
+from kernfill.learners.links.rates import Rates
 from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.spectral import SpectralScores
 

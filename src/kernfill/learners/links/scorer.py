@@ -18,7 +18,7 @@ from kernfill.learners.links.evidence import PLACES_PER_BLOCK, Evidence, FirstSt
 from kernfill.learners.links.likeness import Likeness
 from kernfill.learners.links.links import Layout
 from kernfill.learners.links.plan import FEW_REFERENCES, Plan
-from kernfill.learners.links.popularity import Rates
+from kernfill.learners.links.rates import Rates
 from kernfill.numerics.parallel import Resources, blas_threads
 from kernfill.storable import stored
 

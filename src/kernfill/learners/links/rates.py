@@ -1,16 +1,12 @@
 """The baseline of a network: a link is as likely as its two ends are busy in its layer."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from kernfill.arrays import Floats, Ints
-from kernfill.data.observations import Cells, Observations
-from kernfill.learners.base import Estimate, Source
-from kernfill.learners.links.links import Layout, Links
-from kernfill.numerics.parallel import Resources
+from kernfill.learners.links.links import Links
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,25 +64,3 @@ def as_scores(probabilities: Floats) -> Floats:
     """Cells by parts, as the scores of no and of yes for each part in turn."""
     both = np.stack([1 - probabilities, probabilities], axis=2)
     return both.reshape(len(probabilities), 2 * probabilities.shape[1])
-
-
-@dataclass(frozen=True, eq=False)
-class Popularity:
-    """Scores the cells of a list of facts, or of a yes/no relation, by counting alone."""
-
-    observed: Observations
-
-    @cached_property
-    def _layout(self) -> Layout:
-        return Layout(self.observed)
-
-    @cached_property
-    def _rates(self) -> Rates:
-        return Rates.of(self._layout.links)
-
-    def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
-        probabilities = expit(self._rates.log_odds(self._layout.places(cells.index)))
-        return Estimate(
-            as_scores(probabilities.reshape(len(cells), self._layout.parts)),
-            np.full(len(cells), Source.BASELINE, dtype=np.int8),
-        )

@@ -1,30 +1,46 @@
-"""How high true facts are ranked among the cells that are not listed."""
+"""Ranking measures: how high true facts stand among the cells that are not listed."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import in_listed_order
 from kernfill.data.observations import Cells, Observations
-from kernfill.learners.base import Estimate
-from kernfill.learners.links.candidates import CellSet, Possible, pair_axes
+from kernfill.learners.base import RelationFit, RelationPredictor
+from kernfill.learners.links.candidates import Unlisted, pair_axes
+from kernfill.learners.popularity import Popularity
+from kernfill.learners.settings import Settings
+from kernfill.model.grading import Grade, strongest
 from kernfill.numerics.parallel import Resources
 
 _CELLS_PER_BLOCK = 500_000
 _FEWEST_RANKED = 50
+_GRADES = ("mrr", "hits@10", "average_precision")
+_GRADED_CELLS = {"quick": 1_000_000, "normal": 4_000_000, "thorough": 16_000_000}
+"""Cells scored to grade a fit: more make its figures steadier, and the fit slower."""
 _COARSEST_SAMPLE = 0.02
 """The most false cells that a sampled one may stand for, as a share of the facts tested."""
 
 
-class Scorer(Protocol):
-    """The part of a relation's predictor that grading needs."""
-
-    def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate: ...
+def fact_grades(
+    name: str,
+    fit: RelationFit,
+    trained: Observations,
+    tested: Cells,
+    settings: Settings,
+    resources: Resources,
+) -> list[Grade]:
+    """How the fit to the `trained` facts ranks the `tested` ones, beside popularity."""
+    if fit.validation is None:
+        return []
+    ours, theirs = (
+        fact_measures(one, trained, tested, resources, most_cells=_GRADED_CELLS[settings.effort])
+        for one in (fit.validation, Popularity(trained))
+    )
+    rest = len(tested), "popularity", False, strongest(fit.influence)
+    return [Grade(name, key, ours[key], theirs[key], *rest) for key in _GRADES if key in ours]
 
 
 def average_precision(
@@ -45,7 +61,7 @@ def average_precision(
 
 
 def fact_measures(
-    predictor: Scorer,
+    predictor: RelationPredictor | Popularity,
     trained: Observations,
     tested: Cells,
     resources: Resources,
@@ -91,61 +107,6 @@ def fact_measures(
         scores, weights = np.append(own, score(false)), np.where(truth, 1.0, weight)
         measures["average_precision"] = average_precision(truth, scores, weights)
     return measures
-
-
-@dataclass(frozen=True, eq=False)
-class Unlisted:
-    """The possible cells that are neither among the `trained` facts nor among the `tested`.
-
-    If every tested fact has an entity without trained ones, whole entities were hidden. Only such
-    entities' cells then count: no other cell could have been true.
-    """
-
-    trained: Observations
-    tested: Ints
-
-    @cached_property
-    def _listed(self) -> CellSet:
-        return CellSet(np.concatenate([self.trained.cells.index, self.tested]), self.trained.shape)
-
-    @cached_property
-    def _possible(self) -> Possible:
-        return Possible.of(self.trained)
-
-    @cached_property
-    def _seen(self) -> list[Bools]:
-        """For each axis, which entities have a trained fact; the last is the unknown entity."""
-        trained = self.trained
-        seen = [np.zeros(len(entities) + 1, dtype=bool) for entities in trained.entity_sets]
-        for own, entities in zip(trained.set_of_axis, trained.cells.index.T, strict=True):
-            seen[own][entities] = True
-        return [seen[own] for own in trained.set_of_axis]
-
-    def _has_new_entity(self, index: Ints) -> Bools:
-        known = [seen[entities] for seen, entities in zip(self._seen, index.T, strict=True)]
-        return np.asarray(~np.all(known, axis=0))
-
-    @cached_property
-    def _of_new_entities(self) -> bool:
-        return bool(self._has_new_entity(self.tested).all())
-
-    def __call__(self, index: Ints) -> Bools:
-        """Whether each cell, given in listed order, is one of them."""
-        unlisted = self._possible(index) & ~self._listed.holds(index)
-        return unlisted & self._has_new_entity(index) if self._of_new_entities else unlisted
-
-    def sample(self, most: int) -> tuple[Ints, float]:
-        """All of them, or a fixed uniform sample; and the number of cells that each stands for."""
-        shape = self.trained.shape
-        size = math.prod(shape)
-        keys = (
-            np.arange(size) if size <= most else np.random.default_rng(0).integers(size, size=most)
-        )
-        index = np.stack(np.unravel_index(keys, shape), axis=1).astype(np.int32)
-        if self.trained.symmetric is not None:
-            first, second = self.trained.symmetric
-            index = index[index[:, first] <= index[:, second]]
-        return index[self(index)], size / len(keys)
 
 
 def _ranks(
