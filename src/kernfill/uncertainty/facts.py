@@ -24,11 +24,10 @@ LEAST_LISTED = 0.8
 _SUREST_SHARE, _FEWEST_SUREST = 1 / 3, 20
 """The held-out facts that bound c: fewer are surer, but give a noisier bound."""
 _UNLISTED_SAMPLE = 40_000
-_CAP_SHARPNESS = 8
-_LEAST_SLOPE = 0.1
+_LEAST_SLOPE = 0.1  # a few held-out facts must not reverse the order of the cells
 
 
-@stored("network.listing")
+@stored("network.calibration")
 @dataclass(frozen=True)
 class FactCalibration:
     """From the log-odds that a cell is listed to the probability that it holds though it is not."""
@@ -39,6 +38,8 @@ class FactCalibration:
     """The share of all true facts that the list is taken to hold."""
     idle: float = (1 - LEAST_LISTED) / LEAST_LISTED
     """How active an entity that has no fact in the list is, against one like it that has."""
+    cap: float = 8
+    """The sharpness of the soft cap at 1, which keeps the surest cells in their order."""
 
     @classmethod
     def fit(cls, true: Floats, false: Floats, weights: Floats, share: float) -> "FactCalibration":
@@ -69,9 +70,9 @@ class FactCalibration:
         return cls(slope, float(higher) + (1 - slope) * centre, listed)
 
     def probability(self, log_odds: Floats) -> Floats:
-        """That an unlisted cell holds. A soft cap at 1 keeps the surest cells in their order."""
+        """That an unlisted cell holds."""
         log_chance = self.slope * log_odds + self.shift + np.log((1 - self.listed) / self.listed)
-        capped: Floats = np.exp(-np.logaddexp(0, -_CAP_SHARPNESS * log_chance) / _CAP_SHARPNESS)
+        capped: Floats = np.exp(-np.logaddexp(0, -self.cap * log_chance) / self.cap)
         return 0.999 * capped
 
 
@@ -84,12 +85,12 @@ def calibrate_facts(
         raw = cast(NetworkPredictor, fit.validation)
         scored = raw.held_out_log_odds(tested.index, _UNLISTED_SAMPLE, resources)
         calibration = FactCalibration.fit(*scored)
-        active = replace(raw, listing=replace(calibration, idle=1.0))
+        active = replace(raw, calibration=replace(calibration, idle=1.0))
         idle = _idle(active, calibration.listed, trained, tested.index, resources)
         calibration = replace(calibration, idle=idle)
-        validation = replace(raw, listing=calibration)
+        validation = replace(raw, calibration=calibration)
         fit = replace(fit, validation=validation, held_out=validation.estimate(tested, resources))
-    predictor = replace(cast(NetworkPredictor, fit.predictor), listing=calibration)
+    predictor = replace(cast(NetworkPredictor, fit.predictor), calibration=calibration)
     return replace(fit, predictor=predictor)
 
 

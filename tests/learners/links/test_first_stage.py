@@ -3,17 +3,11 @@
 import numpy as np
 import pytest
 
-from kernfill.learners.links.evidence import FirstStage
-from kernfill.learners.links.likeness import Likeness
-from kernfill.learners.links.links import Layout
-from kernfill.learners.links.plan import Plan
+from kernfill.learners.links.budget import recipe_for
+from kernfill.learners.links.grid import across_layers, from_the_others, kronecker_ridge
 from kernfill.learners.links.rules import Rules
-from kernfill.learners.links.smoothers import (
-    across_layers,
-    from_the_others,
-    kronecker_ridge,
-    spectrum,
-)
+from kernfill.learners.links.scorer import FirstStage
+from kernfill.learners.links.stack import Stack
 from kernfill.learners.settings import Settings
 from kernfill.uncertainty.facts import LEAST_LISTED, FactCalibration
 from tests.learners.links.networks import communities, facts, hide
@@ -37,7 +31,7 @@ def test_kernel_scores_equal_a_refit_without_each_entry():
     rng = np.random.default_rng(0)
     rows, columns, grid = kernel(4, rng), kernel(5, rng), rng.normal(size=(2, 4, 5))
     expected = [left_out(np.kron(rows, columns), layer.ravel(), 0.3) for layer in grid]
-    found = kronecker_ridge(grid, spectrum(rows), spectrum(columns), 0.3)
+    found = kronecker_ridge(grid, [rows, columns], 0.3)
     np.testing.assert_allclose(found.reshape(2, -1), expected, atol=1e-9)
     np.testing.assert_allclose(from_the_others(rows, 0.3) @ grid[0], left_out(rows, grid[0], 0.3))
 
@@ -58,8 +52,8 @@ def test_a_rules_confidence_is_its_share_of_cases():
     parents = [[person, person + 1, 0] for person in range(40)]
     grandparents = [[person, person + 2, 1] for person in range(30)]
     children = [[person + 1, person, 2] for person in range(20)]
-    links = Layout(facts(parents + grandparents + children, (41, 3), (0, 0, 1))).links
-    rules = Rules.of(links, paths=True)
+    stack = Stack(facts(parents + grandparents + children, (41, 3), (0, 0, 1)))
+    rules = Rules(stack.links, recipe_for(stack, Settings(), 1e10))
     _, child, _, _, _, _ = rules.figures(np.array([[2], [36], [35]]))
     _, _, _, grandparent, _, _ = rules.figures(np.array([[1, 1], [35, 37], [37, 35]]))
     assert child[0] == pytest.approx(20 / (40 + 2), abs=0.001)
@@ -70,15 +64,12 @@ def test_a_rules_confidence_is_its_share_of_cases():
 @pytest.mark.parametrize("shared", [True, False])
 def test_weighted_false_samples_estimate_totals_without_bias(memory, shared):
     truth = communities(60, 2, shared=shared)
-    layout = Layout(
-        facts(np.argwhere(truth), *(((60, 2), (0, 0, 1)) if shared else ((60, 60, 2),)))
-    )
-    plan, links = Plan.of(layout, Settings(effort="quick"), memory), layout.links
-    assert plan.on_grid == (memory > 0)
-    hidden = hide(len(links), 0.1)
-    likeness = tuple(Likeness.fit(layout, axis, 60) for axis in range(3))
-    evidence = FirstStage(layout, likeness, plan).evidence(links.subset(~hidden))
-    places, weights = evidence.false_sample(links.subset(hidden), 4000, np.random.default_rng(0))
+    stack = Stack(facts(np.argwhere(truth), *(((60, 2), (0, 0, 1)) if shared else ((60, 60, 2),))))
+    recipe, links = recipe_for(stack, Settings(effort="quick"), memory), stack.links
+    assert recipe.on_grid == (memory > 0)
+    hidden = hide(len(links.values), 0.1)
+    stage = FirstStage(links.subset(~hidden), [None] * len(stack.sides), recipe)
+    places, weights = stage.negatives(links.subset(hidden), 4000, np.random.default_rng(0))
     layer, row, column = places
     assert not truth[row, column, layer].any()
     false = ~truth & ~(np.eye(60, dtype=bool)[..., None] & shared)

@@ -87,7 +87,7 @@ def test_grades_and_influence_are_reported(fitted):
     assert len(result.held_out) == hide(len(observed), 0.15).sum()
     assert result.held_out.scores[:, 1].max() < 1
     assert sum(result.influence.values()) == pytest.approx(1)
-    assert result.predictor.scorer.likeness[0].weights["group"] > 0.8
+    assert result.predictor.scorer.side_kernels[0].weights["group"] > 0.8
 
 
 def test_answers_survive_a_round_trip_and_do_not_depend_on_the_other_queries(fitted, tmp_path):

@@ -38,7 +38,7 @@ def test_reads_what_dense_products_give(edges, pairs):
         shares.sum(axis=(1, 2, 3)),
         (shares * indirect[table, None]).sum(axis=(1, 2, 3)),
     ]
-    graph = Graph.of(*np.nonzero(edges), NODES)
+    graph = Graph(*np.nonzero(edges), NODES)
     np.testing.assert_allclose(graph.read(pairs, direct, indirect), expected, rtol=1e-6)
     assert not graph.read(pairs, direct, indirect[:0])[3:].any()
 
@@ -46,7 +46,7 @@ def test_reads_what_dense_products_give(edges, pairs):
 def test_counts_paths_into_each_pairs_table(edges):
     pairs = orders()[2][:, :60]
     direct, indirect = (np.zeros((TABLES, *[KINDS] * steps), np.float32) for steps in (1, 2))
-    Graph.of(*np.nonzero(edges), NODES).count(pairs, direct, indirect)
+    Graph(*np.nonzero(edges), NODES).count(pairs, direct, indirect)
     for table in range(TABLES):
         _, first, second = pairs[:, pairs[0] == table]
         np.testing.assert_array_equal(direct[table], edges[first, second].sum(axis=0))

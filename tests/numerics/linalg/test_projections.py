@@ -1,9 +1,8 @@
 import numpy as np
-from scipy import sparse
 
-from kernfill.numerics.linalg.projections import ProjectedLines, cosines, two_sided
+from kernfill.numerics.linalg.projections import Projection
 
-RANKS = np.array([2, 5, 6])
+RANKS = [2, 5, 6]
 
 
 def test_entries_agree_with_dense_products():
@@ -11,18 +10,12 @@ def test_entries_agree_with_dense_products():
     left, right = (rng.standard_normal((size, 6), dtype=np.float32) for size in (8, 11))
     layers = (rng.random((3, 8, 11)) * (rng.random((3, 8, 11)) < 0.4)).astype(np.float32)
     places = np.indices(layers.shape).reshape(3, -1)
-    rows, columns = np.nonzero(layers.reshape(24, 11))
-    matrix = sparse.csr_array((layers[layers > 0], (rows, columns)), (24, 11))
-    lines = ProjectedLines.of(matrix, right)
-    assert 0 < len(lines.kept) < 24
-
-    one = lines.entries(places[0] * 8 + places[1], places[2], RANKS)
-    two = two_sided(left, left.T @ layers @ right, right, places, RANKS)
-    angles = cosines(right, places[1], places[2], RANKS)
+    layers[1, 2] = layers[2] = 0
+    projection = Projection(3, np.array(layers.nonzero()), layers[layers > 0], [left, right], RANKS)
+    found = [projection.one_sided(0, places), projection.one_sided(1, places)]
+    found.append(projection.two_sided(places))
     for cut, rank in enumerate(RANKS):
-        rows, columns = left[:, :rank], right[:, :rank]
-        projected = layers @ columns @ columns.T
-        np.testing.assert_allclose(one[cut], projected.ravel(), atol=1e-4)
-        np.testing.assert_allclose(two[cut], (rows @ rows.T @ projected).ravel(), atol=1e-3)
-        units = columns / np.linalg.norm(columns, axis=1, keepdims=True)
-        np.testing.assert_allclose(angles[cut], (units @ units.T)[*places[1:]], atol=1e-5)
+        rows, columns = (basis[:, :rank] @ basis[:, :rank].T for basis in (left, right))
+        expected = layers @ columns, rows @ layers, rows @ layers @ columns
+        for ours, dense in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours[cut], dense.ravel(), atol=1e-3)

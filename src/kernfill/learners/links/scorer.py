@@ -1,29 +1,83 @@
-"""Both stages together: the odds of a link between entities that have cells.
+"""Both stages together, by stacking: the odds of a link between entities that have cells.
 
-The second stage learns in episodes. Each hides some of the observed cells, finds clues from the
-rest, and takes the hidden cells as examples. No clue can then have seen the value it is to predict,
-not even through a kernel.
+The second stage learns in episodes. Each hides some of the observed cells, finds features from the
+rest, and takes the hidden cells as examples. No feature can then have seen the value that it is to
+predict, not even through a kernel.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Observations
-from kernfill.learners.links.blend import Blend, Examples
-from kernfill.learners.links.clues import Topic
-from kernfill.learners.links.evidence import PLACES_PER_BLOCK, Evidence, FirstStage
-from kernfill.learners.links.likeness import Likeness
-from kernfill.learners.links.links import Layout
-from kernfill.learners.links.plan import FEW_REFERENCES, Plan
-from kernfill.learners.links.rates import Rates
+from kernfill.learners.links.budget import FEW_REFERENCES, Budget, episode_bytes
+from kernfill.learners.links.features import POPULARITY, Features, Recipe, about
+from kernfill.learners.links.grid import GridScores, grid_side
+from kernfill.learners.links.logistic import KernelLogistic
+from kernfill.learners.links.rules import Rules
+from kernfill.learners.links.search import CandidateSearch
+from kernfill.learners.links.side import SideKernel
+from kernfill.learners.links.spectral import SpectralScores, side_basis
+from kernfill.learners.links.stack import Links, Stack
 from kernfill.numerics.parallel import Resources, blas_threads
 from kernfill.storable import stored
 
-_FALSE_PER_TRUE = 3
+_PLACES_PER_BLOCK = 16_384
+_FALSE_PER_TRUE = 3  # they are drawn where they are hard, so a few do as well as many
 _EXAMPLES_FOR_INFLUENCE = 2048
+
+
+class FirstStage:
+    """The features that one set of visible links gives. `sides` are from `side_inputs`."""
+
+    def __init__(self, links: Links, sides: list[Any], recipe: Recipe) -> None:
+        self.links, self._rules = links, Rules(links, recipe)
+        self._scores = (GridScores if recipe.on_grid else SpectralScores)(links, sides, recipe)
+
+    @cached_property
+    def search(self) -> CandidateSearch:
+        assert isinstance(self._scores, SpectralScores)
+        return CandidateSearch(self.links, self._rules, self._scores)
+
+    def at(self, places: Ints) -> Features:
+        (layer, row, column), rates = places, self.links.rates
+        counts = [rates.layer[layer], rates.within[0][layer, row], rates.within[1][layer, column]]
+        if self.links.shape[0] > 1:
+            counts += [rates.overall[0][row], rates.overall[1][column]]
+        if self.links.directed:
+            counts += [rates.within[1][layer, row], rates.within[0][layer, column]]
+        return about(POPULARITY, *counts) + self._rules.at(places) + self._scores.at(places)
+
+    def matrix(self, places: Ints) -> Floats:
+        """Places by features."""
+        return np.array([values for _, values in self.at(places)], dtype=np.float32).T
+
+    def negatives(self, hidden: Links, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """About `count` places that look like the `hidden` ones but are false, and their weights.
+
+        Nearly all false places are plainly so. The hard ones are drawn more often, and each is
+        weighted by the number that it stands for.
+        """
+        if isinstance(self._scores, GridScores):
+            return self._scores.negatives(hidden, count, rng)
+        places, weights = self.search.sample(count, rng)
+        unlisted = np.isnan(self.links.known(places)) & np.isnan(hidden.known(places))
+        chosen = unlisted & self.links.possible(places)
+        return places[:, chosen], weights[chosen]
+
+
+def side_inputs(stack: Stack, kernels: tuple[SideKernel, ...], recipe: Recipe) -> list[Any]:
+    """For rows, and for columns that are other entities: what their route takes, or None."""
+
+    def of(axis: int) -> Any:
+        if recipe.on_grid:
+            return grid_side(stack, axis, kernels[axis])
+        return side_basis(stack, axis, kernels[axis], recipe.side_rank)
+
+    return [of(axis) if kernels[axis].weights else None for axis in stack.sides]
 
 
 @stored("network.scorer")
@@ -32,35 +86,33 @@ class LinkScorer:
     """Only the second stage is stored. The first needs no tuning, and is rebuilt when asked."""
 
     observed: Observations
-    plan: Plan
-    likeness: tuple[Likeness, ...]
+    recipe: Recipe
+    side_kernels: tuple[SideKernel, ...]
     """For each axis."""
-    blend: Blend
+    logistic: KernelLogistic
+    seed: int
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.observed)
+    def stack(self) -> Stack:
+        return Stack(self.observed)
 
     @cached_property
-    def rates(self) -> Rates:
-        return Rates.of(self.layout.links)
-
-    @cached_property
-    def evidence(self) -> Evidence:
+    def first_stage(self) -> FirstStage:
         with blas_threads(1):
-            return FirstStage(self.layout, self.likeness, self.plan).evidence(self.layout.links)
+            sides = side_inputs(self.stack, self.side_kernels, self.recipe)
+            return FirstStage(self.stack.links, sides, self.recipe)
 
     @cached_property
     def _grid(self) -> Floats:
         """The log-odds of the places scored so far; NaN elsewhere."""
-        return np.full(self.layout.links.size, np.nan)
+        return np.full(self.stack.size, np.nan)
 
     def log_odds(self, places: Ints, resources: Resources) -> Floats:
-        """That a blank cell is 1; for a list of facts, that a cell with such clues is listed."""
-        links = self.layout.links
+        """That a blank cell is 1; for a list of facts, that a cell with such features is listed."""
+        links = self.stack.links
         if links.symmetric:
             places = np.stack([places[0], places[1:].min(axis=0), places[1:].max(axis=0)])
-        if not self.plan.on_grid:
+        if not self.recipe.on_grid:
             return self._computed(places, resources)
         keys = links.keys(places)
         missing = np.sort(keys[np.isnan(self._grid[keys])])
@@ -73,89 +125,76 @@ class LinkScorer:
     def _computed(self, places: Ints, resources: Resources) -> Floats:
         if places.shape[1] == 0:
             return np.empty(0)
-        evidence = self.evidence
+        stage = self.first_stage
 
-        def score(start: int) -> Floats:
-            block = places[:, start : start + PLACES_PER_BLOCK]
-            return evidence.rates.log_odds(block) + self.blend.correction(evidence.features(block))
+        def score(block: Ints) -> Floats:
+            return stage.links.rates.log_odds(block) + self.logistic(stage.matrix(block))
 
         with blas_threads(1):
-            return np.concatenate(resources.map(score, range(0, places.shape[1], PLACES_PER_BLOCK)))
+            return np.concatenate(resources.map(score, _blocks(places)))
 
 
 def train(
-    observed: Observations, plan: Plan, resources: Resources, task: str
+    observed: Observations,
+    recipe: Recipe,
+    budget: Budget,
+    seed: int,
+    resources: Resources,
+    task: str,
 ) -> tuple[LinkScorer, dict[str, float]]:
     """The scorer, and the share of its answers that rests on each topic."""
-    layout, rng = Layout(observed), np.random.default_rng(plan.seed)
-    rounds = -(-plan.episodes // plan.folds)
-    folds = [rng.permutation(len(observed)) % plan.folds for _ in range(rounds)]
-    affordable = max(1, min(resources.jobs, resources.memory // plan.episode_bytes(layout)))
-    with blas_threads(1):
-        stage = FirstStage(layout, _likeness(layout, plan), plan)
+    stack, rng = Stack(observed), np.random.default_rng(seed)
+    rounds = -(-budget.episodes // budget.folds)
+    folds = [rng.permutation(len(observed)) % budget.folds for _ in range(rounds)]
+    affordable = resources.memory // episode_bytes(stack, recipe.on_grid, recipe.rank)
+    resources = replace(resources, jobs=max(1, min(resources.jobs, affordable)))
+    links = stack.links
 
-        def run(episode: int) -> tuple[Examples, list[Topic]]:
-            hidden = folds[episode // plan.folds] == episode % plan.folds
-            return _episode(stage, hidden, np.random.default_rng([plan.seed, episode]))
-
-        done = replace(resources, jobs=affordable).map(run, range(plan.episodes), task)
-        examples = Examples(
-            np.vstack([part.features for part, _ in done]),
-            np.concatenate([part.offset for part, _ in done]),
-            np.concatenate([part.truth for part, _ in done]),
-            np.concatenate([part.weights for part, _ in done]),
+    def run(episode: int) -> tuple[list[str], Floats, Floats, Bools, Floats]:
+        hidden = (folds[episode // budget.folds] == episode % budget.folds)[links.cell]
+        stage = FirstStage(links.subset(~hidden), sides, recipe)
+        return _examples(
+            stage, links.subset(hidden), budget, np.random.default_rng([seed, episode])
         )
-        blend = Blend.fit(examples, plan.landmarks, rng)
-        sample = examples.features[rng.permutation(len(examples.truth))[:_EXAMPLES_FOR_INFLUENCE]]
-        influence = _influence(blend, sample, done[0][1])
-    return LinkScorer(observed, plan, stage.likeness, blend), influence
+
+    with blas_threads(1):
+        kernels = _side_kernels(stack, recipe)
+        sides = side_inputs(stack, kernels, recipe)
+        topics, *parts = zip(*resources.map(run, range(budget.episodes), task), strict=True)
+        features, offset, truth, weights = map(np.concatenate, parts)
+        logistic = KernelLogistic.fit(features, offset, truth, weights, budget.landmarks, rng)
+        sample = features[rng.permutation(len(features))[:_EXAMPLES_FOR_INFLUENCE]]
+        influence = logistic.influence(sample, topics[0]) or {POPULARITY: 1.0}
+    return LinkScorer(observed, recipe, kernels, logistic, seed), influence
 
 
-def _likeness(layout: Layout, plan: Plan) -> tuple[Likeness, ...]:
-    found: dict[int, Likeness] = {}
-    for axis in (*layout.pair, *layout.others):
-        most = len(layout.members[axis]) if plan.on_grid and axis in layout.pair else FEW_REFERENCES
-        twin = layout.shared and axis == layout.pair[1]
-        found[axis] = found[layout.pair[0]] if twin else Likeness.fit(layout, axis, most)
-    return tuple(found[axis] for axis in range(len(found)))
+def _side_kernels(stack: Stack, recipe: Recipe) -> tuple[SideKernel, ...]:
+    found = {axis: SideKernel.fit(stack, axis, FEW_REFERENCES) for axis in stack.others}
+    for axis in stack.sides:
+        most = len(stack.members[axis]) if recipe.on_grid else FEW_REFERENCES
+        found |= dict.fromkeys(stack.roles(axis), SideKernel.fit(stack, axis, most))
+    return tuple(found[axis] for axis in sorted(found))
 
 
-def _episode(
-    stage: FirstStage, hidden_cells: Bools, rng: np.random.Generator
-) -> tuple[Examples, list[Topic]]:
-    links, plan = stage.layout.links, stage.plan
-    visible, hidden = (
-        links.subset(~hidden_cells[links.cell]),
-        links.subset(hidden_cells[links.cell]),
-    )
-    evidence = stage.evidence(visible)
-    most = -(-2 * plan.ones // plan.episodes)
-    true = hidden.ones[:, rng.permutation(hidden.ones.shape[1])[:most]]
-    false, weights = evidence.false_sample(
-        hidden, _FALSE_PER_TRUE * plan.ones // plan.episodes, rng
-    )
-
+def _examples(
+    stage: FirstStage, hidden: Links, budget: Budget, rng: np.random.Generator
+) -> tuple[list[str], Floats, Floats, Bools, Floats]:
+    """The features' topics, then the first four arguments of `KernelLogistic.fit`."""
+    links, ones = stage.links, hidden.ones.shape[1]
+    true = hidden.ones[:, rng.permutation(ones)[: -(-2 * budget.ones // budget.episodes)]]
+    false, weights = stage.negatives(hidden, _FALSE_PER_TRUE * budget.ones // budget.episodes, rng)
     places = np.hstack([true, false])
     truth = np.arange(places.shape[1]) < true.shape[1]
     weights = np.append(np.ones(true.shape[1]), weights) * (0.5 if links.symmetric else 1.0)
     # Hiding only some of the facts, and keeping only some of the ones, each shifts the odds alike.
-    share = (
-        (true.shape[1] + 1) / (hidden.ones.shape[1] + 1) / (plan.folds if links.absent_zero else 1)
-    )
+    share = (true.shape[1] + 1) / (ones + 1) / (budget.folds if links.absent_zero else 1)
     # An entity whose every link is hidden would give away that it has one.
-    fair = visible.reaches(places)
-    first = np.zeros((3, 1), dtype=np.int64)
-    features = evidence.features(np.hstack([first, places[:, fair]]))[1:]
-    offset = evidence.rates.log_odds(places[:, fair]) + np.log(share)
-    topics = [clue.topic for clue in evidence.clues(first)]
-    return Examples(features, offset, truth[fair], weights[fair]), topics
+    fair = links.reaches(places)
+    features = np.vstack([stage.matrix(block) for block in _blocks(places[:, fair])])
+    offset = links.rates.log_odds(places[:, fair]) + np.log(share)
+    topics = [topic for topic, _ in stage.at(places[:, :0])]
+    return topics, features, offset, truth[fair], weights[fair]
 
 
-def _influence(blend: Blend, sample: Floats, topics: list[Topic]) -> dict[str, float]:
-    if not blend.coefficients.any():
-        return {Topic.POPULARITY.value: 1.0}
-    reliance = {
-        topic.value: blend.reliance(sample, np.array(topics) == topic) + 1e-12
-        for topic in dict.fromkeys(topics)
-    }
-    return {name: value / sum(reliance.values()) for name, value in reliance.items()}
+def _blocks(places: Ints) -> list[Ints]:
+    return np.split(places, range(_PLACES_PER_BLOCK, places.shape[1], _PLACES_PER_BLOCK), axis=1)

@@ -4,36 +4,20 @@ These are sampled entries of the adjacency matrices and of all their pairwise pr
 which is formed. Both steps of a path are named by their kind as seen from the pair's own ends.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
 
 
-@dataclass(frozen=True, eq=False)
 class Graph:
     """Each node's edges, sorted by the node they lead to. An edge is listed at both its ends."""
 
-    starts: Ints
-    ends: Ints
-    kinds: Ints
-
-    @classmethod
-    def of(cls, sources: Ints, ends: Ints, kinds: Ints, nodes: int) -> "Graph":
+    def __init__(self, sources: Ints, ends: Ints, kinds: Ints, nodes: int) -> None:
         order = np.argsort(sources.astype(np.int64) * nodes + ends, kind="stable")
-        starts = np.append(0, np.cumsum(np.bincount(sources, minlength=nodes)))
-        return cls(starts, ends[order].astype(np.int32), kinds[order].astype(np.int32))
-
-    @cached_property
-    def degrees(self) -> Ints:
-        return np.diff(self.starts)
-
-    @property
-    def sources(self) -> Ints:
-        return np.repeat(np.arange(len(self.starts) - 1), self.degrees)
+        self.sources, self.degrees = sources[order], np.bincount(sources, minlength=nodes)
+        self.ends, self.kinds = ends[order].astype(np.int32), kinds[order].astype(np.int32)
+        self.starts = np.append(0, np.cumsum(self.degrees))
 
     def count(self, pairs: Ints, direct: Floats, indirect: Floats) -> None:
         """Add the paths of each (table, first, second) of `pairs` to the tables.

@@ -1,9 +1,9 @@
 """Chosen entries of a stack of sparse matrices A, projected on bases U of rows and V of columns.
 
 The entries are those of AVV', UU'A and UU'AVV', with the bases cut off at each of several ranks.
+Places are (3, entries): the layer, row and column of each. Results are ranks by entries. A
+line is a row or a column of one layer.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -11,87 +11,78 @@ from scipy import sparse
 from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
 
-_FEWEST_TO_KEEP = 5
 
+class Projection:
+    """A has `values` at `places`. `bases` holds U, then V unless it is the same."""
 
-@dataclass(frozen=True, eq=False)
-class ProjectedLines:
-    """The rows of AV. Only those of long rows of A are kept: the short ones are quick to redo."""
-
-    matrix: sparse.csr_array
-    basis: Floats
-    kept: Floats
-    slots: Ints
-    """Each row's position in `kept`, or -1."""
-
-    @classmethod
-    def of(cls, matrix: sparse.csr_array, basis: Floats) -> "ProjectedLines":
-        long = np.flatnonzero(np.diff(matrix.indptr) >= _FEWEST_TO_KEEP)
-        slots = np.full(matrix.shape[0], -1, dtype=np.int32)
-        slots[long] = np.arange(len(long))
-        return cls(matrix, basis, matrix[long] @ basis, slots)
-
-    def entries(self, lines: Ints, ends: Ints, ranks: Ints) -> Floats:
-        """Ranks by entries: those of AVV' in the rows `lines` and the columns `ends`."""
-        found = np.zeros((len(ranks), len(lines)), dtype=np.float32)
-        rows = self.matrix.indptr, self.matrix.indices, self.matrix.data
-        _one_sided(
-            *rows, self.slots, self.kept, self.basis, lines, ends, np.append(0, ranks), found
+    def __init__(
+        self, layers: int, places: Ints, values: Floats, bases: list[Floats], ranks: list[int]
+    ) -> None:
+        widened = [np.pad(one, ((0, 0), (0, ranks[-1])))[:, : ranks[-1]] for one in bases]
+        bases = [np.ascontiguousarray(one, dtype=np.float32) for one in widened]
+        self.bases, self.ranks = (bases[0], bases[-1]), np.array(ranks)
+        layer, *ends = places
+        self._slots: list[Ints] = []
+        self._lines: list[Floats] = []
+        for near, far, basis, other in zip(
+            ends, ends[::-1], self.bases, self.bases[::-1], strict=True
+        ):
+            # Most lines are empty, and share the first slot, of zeros.
+            used = np.zeros((layers, len(basis)), dtype=bool)
+            used[layer, near] = True
+            slots = np.cumsum(used, dtype=np.int32).reshape(used.shape) * used
+            shape = used.sum() + 1, len(other)
+            self._lines.append(sparse.csr_array((values, (slots[layer, near], far)), shape) @ other)
+            self._slots.append(slots)
+        self._cores = np.stack(
+            [
+                self.bases[0][slots > 0].T @ self._lines[0][slots[slots > 0]]
+                for slots in self._slots[0]
+            ]
         )
-        return np.cumsum(found, axis=0, out=found)
+
+    def one_sided(self, side: int, places: Ints) -> Floats:
+        """Of AVV' (side 0), or of UU'A."""
+        slots, far = self._slots[side][places[0], places[1 + side]], places[2 - side]
+        return prefix_dots(self._lines[side], slots, self.bases[1 - side], far, self.ranks)
+
+    def two_sided(self, places: Ints) -> Floats:
+        """Of UCV', with each layer's core C = U'AV."""
+        return _two_sided(*self.bases, self._cores, np.ascontiguousarray(places), self.ranks)
+
+    def whole_lines(self, side: int, layers: Ints, ends: Ints) -> Floats:
+        """Lines by far ends: the one-sided and two-sided entries, summed roughly over the ranks."""
+        cores = self._cores.mT if side else self._cores
+        queries = self._lines[side][self._slots[side][layers, ends]]
+        for query, layer, end in zip(queries, layers, ends, strict=True):
+            query += self.bases[side][end] @ cores[layer]
+        queries *= sum(np.arange(queries.shape[1]) < rank for rank in self.ranks)
+        return queries @ self.bases[1 - side].T
 
 
-def two_sided(left: Floats, cores: Floats, right: Floats, places: Ints, ranks: Ints) -> Floats:
-    """Ranks by places (layer, row, column): entries of U C V', with each layer's core C = U'AV."""
-    found = np.empty((len(ranks), places.shape[1]), dtype=np.float32)
-    _two_sided(left, cores, right, np.ascontiguousarray(places), ranks, found)
-    return found
-
-
-def cosines(basis: Floats, first: Ints, second: Ints, ranks: Ints) -> Floats:
-    """Ranks by pairs: the cosine between two rows of the basis."""
-    found = np.empty((len(ranks), len(first)), dtype=np.float32)
-    _cosines(basis, first, second, np.append(0, ranks), found)
+@compiled
+def prefix_dots(left: Floats, left_at: Ints, right: Floats, right_at: Ints, ranks: Ints) -> Floats:
+    """Ranks by pairs: the product of the first `rank` entries of a left and a right row."""
+    found = np.empty((len(ranks), len(left_at)), dtype=np.float32)
+    for pair in range(len(left_at)):
+        total, done = np.float32(0), 0
+        for cut, rank in enumerate(ranks):
+            total += _dot(left[left_at[pair], done:rank], right[right_at[pair], done:rank])
+            found[cut, pair], done = total, rank
     return found
 
 
 @compiled
-def _dot(left: Floats, right: Floats) -> float:
+def _dot(left: Floats, right: Floats) -> np.float32:
     total = np.float32(0)
     for at in range(len(left)):
         total += left[at] * right[at]
-    return total  # type: ignore[return-value]
+    return total
 
 
 @compiled
-def _one_sided(
-    starts: Ints,
-    columns: Ints,
-    values: Floats,
-    slots: Ints,
-    kept: Floats,
-    basis: Floats,
-    lines: Ints,
-    ends: Ints,
-    cuts: Ints,
-    found: Floats,
-) -> None:
-    for entry in range(len(lines)):
-        line = lines[entry]
-        for span in range(len(cuts) - 1):
-            low, high = cuts[span], cuts[span + 1]
-            far = basis[ends[entry], low:high]
-            if slots[line] >= 0:
-                found[span, entry] = _dot(kept[slots[line], low:high], far)
-            else:
-                for at in range(starts[line], starts[line + 1]):
-                    found[span, entry] += values[at] * _dot(basis[columns[at], low:high], far)
-
-
-@compiled
-def _two_sided(
-    left: Floats, cores: Floats, right: Floats, places: Ints, ranks: Ints, found: Floats
-) -> None:
+def _two_sided(left: Floats, right: Floats, cores: Floats, places: Ints, ranks: Ints) -> Floats:
+    found = np.empty((len(ranks), places.shape[1]), dtype=np.float32)
     moved = np.empty(left.shape[1], dtype=np.float32)
     for place in range(places.shape[1]):
         core, row, column = cores[places[0, place]], left[places[1, place]], right[places[2, place]]
@@ -101,18 +92,5 @@ def _two_sided(
             for inner in range(done, rank):
                 for outer in range(len(moved)):
                     moved[outer] += row[inner] * core[inner, outer]
-            found[cut, place] = _dot(moved[:rank], column[:rank])
-            done = rank
-
-
-@compiled
-def _cosines(basis: Floats, first: Ints, second: Ints, cuts: Ints, found: Floats) -> None:
-    for pair in range(len(first)):
-        product, first_square, second_square = 0.0, 1e-12, 1e-12
-        for span in range(len(cuts) - 1):
-            one = basis[first[pair], cuts[span] : cuts[span + 1]]
-            other = basis[second[pair], cuts[span] : cuts[span + 1]]
-            product += _dot(one, other)
-            first_square += _dot(one, one)
-            second_square += _dot(other, other)
-            found[span, pair] = product / np.sqrt(first_square * second_square)
+            found[cut, place], done = _dot(moved[:rank], column[:rank]), rank
+    return found

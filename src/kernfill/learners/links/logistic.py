@@ -1,4 +1,4 @@
-"""The second stage: one kernel logistic regression from a place's clues to the odds of its link.
+"""The second stage: one kernel logistic regression from a place's features to the odds of its link.
 
 Its kernel is linear plus Gaussian, the latter spanned by a few landmarks (Nyström's method). All
 layers share it, so a layer with a handful of links is served by what the others taught.
@@ -10,71 +10,69 @@ import numpy as np
 from scipy.special import expit
 
 from kernfill.arrays import Bools, Floats
-from kernfill.learners.links.smoothers import spectrum
+from kernfill.learners.links.grid import spectrum
 from kernfill.numerics.solvers.logistic import Group, solve_logistic
 from kernfill.storable import stored
 
-_DECAY = 0.45
-"""Of the Gaussian kernel, per mean squared difference of standardised clues."""
 _ROWS_PER_PRODUCT = 512
 _STEPS = 4096
-"""To a standard deviation of a clue, in the Gaussian kernel."""
+"""To a standard deviation of a feature, in the Gaussian kernel."""
+# The first two are only where the evidence starts from.
 _LINEAR_PENALTY, _GAUSSIAN_PENALTY, _INTERCEPT_PENALTY = 10.0, 0.3, 0.1
 
 
+@stored("network.logistic")
 @dataclass(frozen=True, eq=False)
-class Examples:
-    """Places whose values were hidden while their clues were found."""
-
-    features: Floats
-    offset: Floats
-    """The baseline's log-odds, which the clues correct."""
-    truth: Bools
-    weights: Floats
-
-
-@stored("network.blend")
-@dataclass(frozen=True, eq=False)
-class Blend:
+class KernelLogistic:
     bounds: Floats
-    """The least and greatest of each clue among the examples: nothing is extrapolated."""
+    """The least and greatest of each feature among the examples: nothing is extrapolated."""
     centre: Floats
     scale: Floats
     landmarks: Floats
     coefficients: Floats
-    """Of the standardised clues, then of the kernel with each landmark."""
+    """Of the standardised features, then of the kernel with each landmark."""
     intercept: float
+    decay: float = 0.45
+    """Of the Gaussian kernel, per mean squared difference. A narrower one needs more landmarks."""
 
     @classmethod
-    def fit(cls, examples: Examples, landmark_count: int, rng: np.random.Generator) -> "Blend":
-        features, truth, weights = examples.features, examples.truth, examples.weights
-        clues = features.shape[1]
+    def fit(
+        cls,
+        features: Floats,
+        offset: Floats,
+        truth: Bools,
+        weights: Floats,
+        landmarks: int,
+        rng: np.random.Generator,
+    ) -> "KernelLogistic":
+        """From examples by features, and the baseline's log-odds, which the features correct."""
+        width = features.shape[1]
         if truth.all() or not truth.any():
-            zeros = np.zeros((2, clues), dtype=np.float32)
+            zeros = np.zeros((2, width), dtype=np.float32)
             return cls(zeros, zeros[0], zeros[0] + 1, zeros[:0], zeros[0], 0.0)
         centre, scale = features.mean(axis=0), features.std(axis=0) + np.float32(1e-3)
         chance = np.where(truth, 0.5 / truth.sum(), 0.5 / np.sum(~truth))
-        chosen = rng.choice(len(truth), min(landmark_count, len(truth)), replace=False, p=chance)
+        chosen = rng.choice(len(truth), min(landmarks, len(truth)), replace=False, p=chance)
         bounds = np.stack([features.min(axis=0), features.max(axis=0)])
-        blend = cls(bounds, centre, scale, (features[chosen] - centre) / scale, centre, 0.0)
+        model = cls(bounds, centre, scale, (features[chosen] - centre) / scale, centre, 0.0)
 
-        terms = blend._terms(features)
-        strengths, vectors = spectrum(terms[chosen, clues:].astype(float))
+        terms = model._terms(features)
+        strengths, vectors = spectrum(terms[chosen, width:].astype(float))
         strong = strengths > 1e-4
         whitening = (vectors[:, strong] / np.sqrt(strengths[strong])).astype(np.float32)
         constant = np.ones((len(truth), 1), dtype=np.float32)
-        design = np.hstack([constant, terms[:, :clues], terms[:, clues:] @ whitening])
-        level = np.log((weights @ truth + 1) / (weights @ expit(examples.offset) + 1))
+        design = np.hstack([constant, terms[:, :width], terms[:, width:] @ whitening])
+        level = np.log((weights @ truth + 1) / (weights @ expit(offset) + 1))
         groups = (
             Group(1, _INTERCEPT_PENALTY),
-            Group(clues, _LINEAR_PENALTY, learned=True),
+            Group(width, _LINEAR_PENALTY, learned=True),
             Group(whitening.shape[1], _GAUSSIAN_PENALTY, learned=True),
         )
-        solution = solve_logistic(design, truth, weights, examples.offset + level, groups)
+        solution = solve_logistic(design, truth, weights, offset + level, groups)
         solution.warn_unless_converged("the network learner's second stage", "try another seed")
-        intercept, linear, gaussian = np.split(solution.coefficients, [1, 1 + clues])
+        intercept, linear, gaussian = np.split(solution.coefficients, [1, 1 + width])
         coefficients = np.append(linear, whitening @ gaussian).astype(np.float32)
-        return replace(blend, coefficients=coefficients, intercept=float(intercept[0] + level))
+        return replace(model, coefficients=coefficients, intercept=float(intercept[0] + level))
 
     def _terms(self, features: Floats) -> Floats:
         points = (np.clip(features, *self.bounds) - self.centre) / self.scale
@@ -85,11 +83,11 @@ class Blend:
         closeness -= np.einsum("ik,ik->i", left, left)[:, None]
         closeness -= np.einsum("ik,ik->i", right, right)
         kernel = closeness.astype(np.float32)
-        kernel *= _DECAY / points.shape[1] / _STEPS**2
+        kernel *= self.decay / points.shape[1] / _STEPS**2
         # The floor keeps the kernel clear of subnormal numbers, which are slow.
         return np.hstack([points, np.exp(np.maximum(kernel, -20, out=kernel), out=kernel)])
 
-    def correction(self, features: Floats) -> Floats:
+    def __call__(self, features: Floats) -> Floats:
         """What to add to the baseline's log-odds."""
         sums = np.empty(len(features))
         for start in range(0, len(features), _ROWS_PER_PRODUCT):
@@ -97,7 +95,10 @@ class Blend:
             sums[block] = np.einsum("ik,k->i", self._terms(features[block]), self.coefficients)
         return sums + self.intercept
 
-    def reliance(self, features: Floats, clues: Bools) -> float:
-        """How much the log-odds vary with some clues, against those clues at their mean."""
-        without = self.correction(np.where(clues, self.centre, features))
-        return float(np.std(self.correction(features) - without))
+    def influence(self, features: Floats, topics: list[str]) -> dict[str, float]:
+        """Shares of how much the log-odds vary with each topic's features, against their means."""
+        full, sizes = self(features), {}
+        for topic in dict.fromkeys(topics) if self.coefficients.any() else ():
+            without = self(np.where(np.array(topics) == topic, self.centre, features))
+            sizes[topic] = float(np.std(full - without)) + 1e-12
+        return {topic: size / sum(sizes.values()) for topic, size in sizes.items()}

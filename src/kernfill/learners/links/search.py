@@ -1,31 +1,31 @@
-"""Where the likely links lie in a grid too large to score whole, by quick scores alone.
+"""Candidate generation: where the likely links lie in a grid too large to score whole.
 
-They guide two searches: for doubtful false places to learn from, and for an entity's best cells.
+Quick scores guide two searches: for hard negatives to learn from, and for an entity's best cells.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.links.links import Links
-from kernfill.learners.links.rates import Rates
 from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.spectral import SpectralScores
+from kernfill.learners.links.stack import Links
 
 _SCORES_PER_BLOCK = 1_000_000
-_MOST_SAMPLING_SCORES = 60_000_000
-_FEWEST_LINES, _FEWEST_PER_LINE = 300, 4
+# Each line drawn costs a score for all its columns, but few lines make a lopsided sample.
+_MOST_SAMPLING_SCORES, _FEWEST_LINES, _FEWEST_PER_LINE = 60_000_000, 300, 4
 
 
-@dataclass(frozen=True, eq=False)
-class Prospects:
-    links: Links
-    rates: Rates
-    rules: Rules
-    scores: SpectralScores
+class CandidateSearch:
+    def __init__(self, links: Links, rules: Rules, scores: SpectralScores) -> None:
+        self.links, self.rules, self.scores = links, rules, scores
+        graph, rows = rules.graph, links.shape[1]
+        nodes, counts = len(graph.degrees), np.ones(len(graph.ends), dtype=np.float32)
+        steps = sparse.csr_array((counts, (graph.sources, graph.ends)), (nodes, nodes))
+        # From rows to columns, and back: the number of links between each two, either way.
+        self._steps = (steps, steps) if links.shared else (steps[:rows, rows:], steps[rows:, :rows])
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
         """About `count` places, the likely ones more often, and the number that each stands for.
@@ -33,14 +33,14 @@ class Prospects:
         A row is drawn in a layer, and then a few of its columns: uniformly, by popularity, by the
         low-rank score and its square, and among the row's neighbours and theirs.
         """
-        _, rows, columns = self.links.shape
+        (_, rows, columns), rates = self.links.shape, self.links.rates
         affordable = max(_MOST_SAMPLING_SCORES // columns, _FEWEST_LINES)
         line_count = max(1, min(count // _FEWEST_PER_LINE, affordable))
         per_line = -(-count // line_count)
-        busy = np.exp(self.rates.layer[:-1, None] + self.rates.within[0][:-1, :-1]).ravel()
+        busy = np.exp(rates.of_lines(0)).ravel()
         line_chance = 0.8 * busy / busy.sum() + 0.2 / len(busy)
         lines = np.sort(rng.choice(len(busy), line_count, p=line_chance))
-        popular = _shares(np.exp(self.rates.within[1][:-1, :-1], dtype=np.float32)) + 1 / columns
+        popular = _shares(np.exp(rates.within[1][:-1, :-1], dtype=np.float32)) + 1 / columns
 
         places, weights = [], []
         height = max(1, _SCORES_PER_BLOCK // columns)
@@ -74,7 +74,7 @@ class Prospects:
             keys.append(block[0] * length + chosen)
             scores.append(rough[chosen])
         found = [np.concatenate(keys)[_greatest(np.concatenate(scores), each + wanted)]]
-        found.append(self._most_popular(side)[:wanted])
+        found.append(self._most_popular[side][:wanted])
 
         near = np.union1d(neighbours.indices, walks.indices[_greatest(walks.data, 2 * wanted)])
         close = np.add.outer(np.arange(layers) * length, near).ravel()
@@ -91,22 +91,11 @@ class Prospects:
         return np.stack([layer, far, own] if side else [layer, own, far])
 
     @cached_property
-    def _orders(self) -> dict[int, Ints]:
-        return {}
-
-    def _most_popular(self, side: int) -> Ints:
-        if side not in self._orders:
-            log_odds = self.rates.layer[:-1, None] + self.rates.within[1 - side][:-1, :-1]
-            self._orders[side] = np.argsort(-log_odds.ravel(), kind="stable")
-        return self._orders[side]
-
-    @cached_property
-    def _steps(self) -> tuple[sparse.csr_array, sparse.csr_array]:
-        """From rows to columns, and back: the number of links between each two, either way."""
-        graph, rows = self.rules.graph, self.links.shape[1]
-        nodes, counts = len(graph.degrees), np.ones(len(graph.ends), dtype=np.float32)
-        steps = sparse.csr_array((counts, (graph.sources, graph.ends)), (nodes, nodes))
-        return (steps, steps) if self.links.shared else (steps[:rows, rows:], steps[rows:, :rows])
+    def _most_popular(self) -> list[Ints]:
+        """For rows and for columns, the keys of the far ends in all layers, busiest first."""
+        return [
+            np.argsort(-self.links.rates.of_lines(far).ravel(), kind="stable") for far in (1, 0)
+        ]
 
     def _nearby(self, side: int, ends: Ints) -> tuple[sparse.csr_array, sparse.csr_array]:
         """For each end, its neighbours; and where a random walk from it is after two steps."""

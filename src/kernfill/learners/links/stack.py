@@ -1,7 +1,8 @@
 """A yes/no relation as a stack of matrices: layers by rows by columns.
 
 Two axes hold the ends of a link. Each combination of the other axes that occurs is a layer, and so
-is each part of a vector-valued cell: the two ways to write a multiplex network meet here.
+is each part of a vector-valued cell: the two ways to write a multiplex network meet here. An array
+of `places` has the shape (3, places): the layer, the row and the column of each.
 """
 
 import math
@@ -10,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.special import logit
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Observations
@@ -22,7 +24,6 @@ class Links:
 
     shape: tuple[int, int, int]
     places: Ints
-    """Three rows: the layer, the row and the column of each link."""
     values: Floats
     cell: Ints
     """The observed cell that each link comes from. Links of one cell are hidden together."""
@@ -33,12 +34,19 @@ class Links:
     loops: bool
     """Whether a place whose row and column have the same number is a possible link."""
 
-    def __len__(self) -> int:
-        return len(self.values)
-
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def directed(self) -> bool:
+        """Whether each place has a reverse, whose value may differ."""
+        return self.shared and not self.symmetric
+
+    @cached_property
+    def ones(self) -> Ints:
+        """The places of the links that hold."""
+        return self.places[:, self.values > 0]
+
+    @cached_property
+    def rates(self) -> "Rates":
+        return Rates(self)
 
     def subset(self, chosen: Bools) -> "Links":
         return replace(
@@ -47,9 +55,7 @@ class Links:
 
     def keys(self, places: Ints) -> Ints:
         """The position of each place in the flattened stack."""
-        layer, row, column = places
-        keys: Ints = (layer.astype(np.int64) * self.shape[1] + row) * self.shape[2] + column
-        return keys
+        return np.asarray(np.ravel_multi_index(tuple(places), self.shape))
 
     @cached_property
     def _sorted(self) -> tuple[Ints, Floats]:
@@ -63,18 +69,7 @@ class Links:
         return values[positions_in(keys, self.keys(places))]
 
     def possible(self, places: Ints) -> Bools:
-        possible: Bools = (places[1] != places[2]) | self.loops
-        return possible
-
-    @cached_property
-    def ones(self) -> Ints:
-        """The places of the links that hold."""
-        return self.places[:, self.values > 0]
-
-    @property
-    def directed(self) -> bool:
-        """Whether each place has a reverse, whose value may differ."""
-        return self.shared and not self.symmetric
+        return np.asarray((places[1] != places[2]) | self.loops)
 
     def profiles(self, side: int, *, merged: bool = False) -> sparse.csr_array:
         """Rows (side 0) or columns by the links they have; with `merged`, whatever the layer.
@@ -91,59 +86,88 @@ class Links:
 
     def reaches(self, places: Ints) -> Bools:
         """Whether each place's layer, row and column all have a link."""
-        used = [
-            np.bincount(at, minlength=size) > 0
-            for at, size in zip(self.places, self.shape, strict=True)
-        ]
+        layers, rows, columns = self.places
         if self.shared:
-            used[1] = used[2] = used[1] | used[2]
-        reached: Bools = used[0][places[0]] & used[1][places[1]] & used[2][places[2]]
-        return reached
+            rows = columns = self.places[1:]
+        return np.isin(places[0], layers) & np.isin(places[1], rows) & np.isin(places[2], columns)
 
 
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Where cells lie in the stack. Only entities that have an observed cell have a place."""
+class Rates:
+    """Smoothed log-odds of a link. Each array ends with the entry for what has no place (-1).
 
-    observed: Observations
+    For rows and then for columns, `overall` is each one's lift in all layers together, and
+    `within`, layers by entities, its lift in each layer.
+    """
 
-    @cached_property
-    def pair(self) -> tuple[int, int]:
-        return pair_axes(self.observed)
+    def __init__(self, links: Links) -> None:
+        tallies = [_tally(links, side) for side in (1, 2)]
+        ones, seen = tallies[0]
+        base = logit((ones.sum() + 0.5) / (seen.sum() + 1))
+        self.layer = _shrunk(ones.sum(axis=1), seen.sum(axis=1), base)
+        self.overall = [_shrunk(yes.sum(0), of.sum(0), base) - base for yes, of in tallies]
+        self.within = [
+            _shrunk(yes, of, self.layer[:, None] + lift) - self.layer[:, None]
+            for (yes, of), lift in zip(tallies, self.overall, strict=True)
+        ]
 
-    @cached_property
-    def others(self) -> tuple[int, ...]:
-        return tuple(axis for axis in range(len(self.observed.keys)) if axis not in self.pair)
+    def log_odds(self, places: Ints) -> Floats:
+        layer, row, column = places
+        return self.layer[layer] + self.within[0][layer, row] + self.within[1][layer, column]
 
-    @property
-    def shared(self) -> bool:
-        return self.observed.set_of_axis[self.pair[0]] == self.observed.set_of_axis[self.pair[1]]
+    def of_lines(self, side: int) -> Floats:
+        """Layers by rows (side 0) or by columns: the log-odds of a link to a typical far end."""
+        return self.layer[:-1, None] + self.within[side][:-1, :-1]
 
-    @property
-    def parts(self) -> int:
-        return self.observed.space.size // 2 if self.observed.codes.ndim == 2 else 1
 
-    @cached_property
-    def members(self) -> tuple[Ints, ...]:
-        """For each axis, the entities that have a cell."""
-        index = self.observed.cells.index
-        return tuple(
-            np.unique(index[:, self.pair if self.shared and axis in self.pair else axis])
-            for axis in range(index.shape[1])
-        )
+def _tally(links: Links, side: int) -> tuple[Floats, Floats]:
+    """By layer and entity of one side: the ones, and the places whose value is known."""
+    ones, seen = np.zeros((2, links.shape[0] + 1, links.shape[side] + 1))
+    np.add.at(ones, (links.places[0], links.places[side]), links.values.astype(float))
+    if links.absent_zero:
+        seen[:-1, :-1] = links.shape[3 - side] - (not links.loops)
+    else:
+        np.add.at(seen, (links.places[0], links.places[side]), 1.0)
+    return ones, seen
 
-    @cached_property
-    def _numbers(self) -> tuple[Ints, ...]:
-        """For each axis and entity, its position among the members. A last -1 serves all others."""
-        numbers = tuple(np.full(size + 1, -1) for size in self.observed.shape)
-        for number, members in zip(numbers, self.members, strict=True):
-            number[members] = np.arange(len(members))
-        return numbers
+
+def _shrunk(ones: Floats, seen: Floats, prior: Floats) -> Floats:
+    """The log-odds of a one, with a prior worth one sighting of the rarer value."""
+    yes, no = np.exp(np.maximum(prior, 0)), np.exp(np.maximum(-prior, 0))
+    return np.asarray(np.log(ones + yes) - np.log(seen - ones + no))
+
+
+class Stack:
+    """Where cells lie in the stack. Only `members`, the entities that have a cell, have a place."""
+
+    def __init__(self, observed: Observations) -> None:
+        self.observed, self.pair = observed, pair_axes(observed)
+        axes = range(len(observed.keys))
+        self.others = [axis for axis in axes if axis not in self.pair]
+        self.shared = self.pair[1] in observed.axes_like(self.pair[0])
+        self.parts = len(observed.space.scalars)
+        self.members = [np.unique(observed.cells.index[:, self.roles(axis)]) for axis in axes]
+        self._numbers = [np.full(size + 1, -1) for size in observed.shape]
+        for numbers, members in zip(self._numbers, self.members, strict=True):
+            numbers[members] = np.arange(len(members))
+        self._combinations = np.unique(self._combination(observed.cells.index))
+        rows, columns = (len(self.members[axis]) for axis in self.pair)
+        self.shape = len(self._combinations) * self.parts, rows, columns
+        self.size = math.prod(self.shape)
+        # The axes of the rows and of the columns; one if they are the same entities.
+        self.sides = self.pair[:1] if self.shared else self.pair
+
+    def roles(self, axis: int) -> tuple[int, ...]:
+        """The axes on which a cell makes its entity a member of this one."""
+        return self.pair if self.shared and axis in self.pair else (axis,)
 
     def number(self, axis: int, entities: Ints) -> Ints:
         """Each entity's position among the members of the axis; -1 for one that has no cell."""
         numbers = self._numbers[axis]
         return numbers[np.minimum(entities, len(numbers) - 1)]
+
+    def new(self, index: Ints) -> Bools:
+        """Cells by axes: whether the entity is no member."""
+        return np.column_stack([self.number(axis, own) < 0 for axis, own in enumerate(index.T)])
 
     def _combination(self, index: Ints) -> Ints:
         keys = np.zeros(len(index), dtype=np.int64)
@@ -151,15 +175,6 @@ class Layout:
             number = self.number(axis, index[:, axis])
             keys = np.where((keys < 0) | (number < 0), -1, keys * len(self.members[axis]) + number)
         return keys
-
-    @cached_property
-    def _combinations(self) -> Ints:
-        return np.unique(self._combination(self.observed.cells.index))
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        rows, columns = (len(self.members[axis]) for axis in self.pair)
-        return len(self._combinations) * self.parts, rows, columns
 
     def places(self, index: Ints) -> Ints:
         """The layer, row and column of each part of each cell in turn; -1 where there is none."""
@@ -178,24 +193,16 @@ class Layout:
 
     @cached_property
     def links(self) -> Links:
-        observed = self.observed
+        observed, symmetric = self.observed, self.observed.symmetric is not None
         places = self.places(observed.cells.index)
-        values = observed.codes.astype(np.float32).ravel()
-        cell = np.repeat(np.arange(len(observed)), self.parts)
-        apart = places[1] != places[2]
-        symmetric = observed.symmetric is not None
+        origin, apart = np.arange(places.shape[1]), places[1] != places[2]
         if symmetric:
             places = np.hstack([places, places[[0, 2, 1]][:, apart]])
-            values, cell = np.append(values, values[apart]), np.append(cell, cell[apart])
+            origin = np.append(origin, origin[apart])
+        values, cell = observed.codes.astype(np.float32).ravel()[origin], origin // self.parts
+        loops = not (self.shared and apart.all())
         return Links(
-            self.shape,
-            places,
-            values,
-            cell,
-            self.shared,
-            symmetric,
-            observed.absent_zero,
-            loops=not (self.shared and apart.all()),
+            self.shape, places, values, cell, self.shared, symmetric, observed.absent_zero, loops
         )
 
     def profiles(self, axis: int) -> sparse.csr_array:
@@ -216,3 +223,9 @@ def incidence(rows: Ints, keys: Ints, height: int) -> sparse.csr_array:
     distinct, columns = np.unique(keys, return_inverse=True)
     entries = np.ones(len(rows), dtype=np.float32)
     return sparse.csr_array((entries, (rows, columns)), shape=(height, max(len(distinct), 1)))
+
+
+def as_scores(probabilities: Floats) -> Floats:
+    """Cells by parts, as the scores of no and of yes for each part in turn."""
+    both = np.stack([1 - probabilities, probabilities], axis=2)
+    return both.reshape(len(probabilities), 2 * probabilities.shape[1])

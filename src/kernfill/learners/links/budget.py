@@ -1,0 +1,113 @@
+"""Which route a network takes, how much work it gets, and the memory that this needs."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernfill.learners.links.features import Recipe
+from kernfill.learners.links.stack import Stack
+from kernfill.learners.settings import Settings
+from kernfill.learners.similarity.content import most_pieces
+
+FEW_REFERENCES = 1000
+"""How many entities of an axis are compared with all others, unless the grid needs them all."""
+
+# Past these, the low-rank route is so much quicker that its loss of accuracy is the lesser cost.
+_MOST_GRID_CELLS, _MOST_GRID_OPERATIONS = 16_000_000, 1.5e12
+# Two-step paths tell most where they are few, and cost most where they are many.
+_MOST_PATH_STEPS, _MOST_PATHS_PER_CELL = 2e9, 200
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The work of the second stage. More of each gives it more examples or a richer kernel."""
+
+    folds: int
+    episodes: int
+    """Each hides one part in `folds` of the observed cells."""
+    ones: int
+    """Episodes stop early once they have hidden this many ones (or zeros, if those are rarer)."""
+    operations: float
+    landmarks: int
+
+
+_BUDGETS = {
+    "quick": Budget(8, 4, 1_500, 2e11, 64),
+    "normal": Budget(10, 10, 4_000, 1e12, 192),
+    "thorough": Budget(20, 40, 16_000, 8e12, 384),
+}
+_RANKS = {"quick": 48, "normal": 96, "thorough": 192}
+
+
+def recipe_for(stack: Stack, settings: Settings, memory: float) -> Recipe:
+    rank, ridge = _RANKS[settings.effort], 1 / (settings.penalty or 1.0)
+    on_grid = suits_grid(stack) and (
+        not stack.observed.absent_zero or episode_bytes(stack, True, rank) <= memory
+    )
+    paths = stack.shared and _affords_paths(stack, on_grid)
+    return Recipe(on_grid, paths, rank, settings.kernel, ridge)
+
+
+def budget_for(stack: Stack, settings: Settings, recipe: Recipe) -> Budget:
+    links, budget = stack.links, _BUDGETS[settings.effort]
+    ones = links.ones.shape[1]
+    rarer = ones if links.absent_zero else min(ones, len(links.values) - ones)
+    episodes = min(budget.episodes, math.ceil(budget.folds * budget.ones / max(rarer, 1)))
+    if not recipe.on_grid:
+        return replace(budget, episodes=episodes, landmarks=budget.landmarks // 2)
+    affordable = max(1, int(budget.operations / _grid_operations(stack)))
+    return replace(budget, episodes=min(episodes, affordable))
+
+
+def suits_grid(stack: Stack) -> bool:
+    return stack.size <= _MOST_GRID_CELLS and _grid_operations(stack) <= _MOST_GRID_OPERATIONS
+
+
+def least_bytes(stack: Stack, settings: Settings) -> int:
+    """A list of facts can always take the low-rank route; blank cells need the grid."""
+    on_grid = {suits_grid(stack), False} if stack.observed.absent_zero else {True}
+    return min(episode_bytes(stack, route, _RANKS[settings.effort]) for route in on_grid)
+
+
+def episode_bytes(stack: Stack, on_grid: bool, rank: int) -> int:
+    """The route's arrays; then links and their graph, rates, rule tables, side information, and
+    blocks of examples."""
+    (layers, rows, columns), observed = stack.shape, stack.observed
+    pieces = [most_pieces(observed.entities(axis)) for axis in range(len(observed.keys))]
+    lengths = {axis: len(stack.members[axis]) for axis in stack.sides}
+    if on_grid:
+        squares = sum((14 + 4 * pieces[axis]) * length**2 for axis, length in lengths.items())
+        floats = 40 * stack.size + squares + 8 * (4 * layers) ** 2
+    else:
+        lines = min(2 * len(observed), layers * (rows + columns))
+        floats = rank * (len(observed) + lines + 10 * sum(lengths.values()) + layers * rank)
+    for count, size in zip(pieces, observed.shape, strict=True):
+        floats += (8 + count) * (2 * min(size, FEW_REFERENCES)) ** 2 if count else 0
+    return (
+        4 * floats
+        + 300 * observed.codes.size * (1 if observed.symmetric is None else 2)
+        + 48 * layers * (rows + columns)
+        + 12 * min(4 * layers**3, Recipe.rule_entries)
+        + min(150_000_000, 5_000 * stack.size)
+    )
+
+
+def _grid_operations(stack: Stack) -> int:
+    """Of one pass: factorising and applying the kernels, and regressing layers on one another."""
+    layers, rows, columns = stack.shape
+    regressors = (4 if stack.shared else 2) * layers
+    return (
+        30 * sum(len(stack.members[axis]) ** 3 for axis in stack.sides)
+        + 20 * stack.size * (rows + columns)
+        + 8 * regressors**2 * (rows * columns + regressors)
+    )
+
+
+def _affords_paths(stack: Stack, on_grid: bool) -> bool:
+    layers, nodes, _ = stack.shape
+    degrees = np.bincount(stack.links.ones[1:].ravel()) / (2 if stack.links.symmetric else 1)
+    paths = degrees @ degrees
+    if on_grid:
+        return bool(layers * (paths + nodes * degrees.sum()) <= _MOST_PATH_STEPS)
+    return bool(paths <= _MOST_PATHS_PER_CELL * nodes**2)
