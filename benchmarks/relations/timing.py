@@ -33,7 +33,7 @@ def kronecker(trial):
     square = rng.random((MATRIX_SIDE // (10 if trial else 1),) * 2, dtype=np.float32)
 
     def ours():
-        return kronecker_product(singles, sample, coefficients, sample, Resources(THREADS))
+        return kronecker_product(singles, sample, coefficients[:, None], sample, Resources(THREADS))
 
     def theirs():
         return (kernels[0] @ (matrix @ kernels[1]))[users, items]

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from kernfill.data.spaces import Categorical
+from kernfill.learners.kronecker.covariance import Reciprocity
 from kernfill.learners.kronecker.design import IDENTITY, RECIPROCITY, Design
 from kernfill.learners.kronecker.preconditioner import Preconditioner
 from kernfill.learners.kronecker.problem import Problem, Scaling
-from kernfill.learners.kronecker.reciprocity import Reciprocity
-from kernfill.learners.kronecker.stage import Stage
-from kernfill.learners.kronecker.system import System
+from kernfill.learners.kronecker.stage import Stage, System
 from kernfill.learners.kronecker.tuning import Fold
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
@@ -34,8 +33,12 @@ def prepared(observed, settings):
     names = [[name for name, _ in geometries[which].distances] for which in observed.set_of_axis]
     rng = np.random.default_rng(0)
     weights = {name: log + rng.normal() / 2 for name, log in stage.design.start(names).items()}
-    validation = Problem.of(observed.subset(left_out), scaling, stage.problem.members)
-    return stage, geometries, weights, validation
+    return (
+        stage,
+        geometries,
+        weights,
+        Fold(stage, observed.subset(left_out), replace(settings, solver="cholesky")),
+    )
 
 
 @pytest.fixture(params=CASES)
@@ -85,7 +88,8 @@ def plain_kernel(stage, geometries, weights, left, right):
     return kernel
 
 
-def plain_fit(stage, geometries, weights, validation):
+def plain_fit(stage, geometries, weights, fold):
+    validation = fold.validation
     training, ridge = stage.problem, stage.covariance(weights, Resources(), geometries).ridge
     kernel = plain_kernel(stage, geometries, weights, training, training)
     coefficients = np.linalg.solve(kernel + ridge * np.eye(len(kernel)), training.values.ravel())
@@ -95,10 +99,11 @@ def plain_fit(stage, geometries, weights, validation):
 
 @pytest.mark.parametrize("direct", [True, False])
 def test_both_solvers_and_the_grid_equal_the_formula(case, direct):
-    stage, geometries, weights, validation = case
+    stage, geometries, weights, fold = case
+    validation = fold.validation
     expected, predictions = plain_fit(*case)
     covariance = stage.covariance(weights, Resources(), geometries)
-    system = System(covariance, None if direct else Preconditioner.of(covariance))
+    system = System(covariance, None if direct else Preconditioner(covariance))
     coefficients = system.solve(stage.problem.values, None, 1e-6, 200).coefficients
     np.testing.assert_allclose(coefficients, expected, atol=1e-3)
     np.testing.assert_allclose(covariance.predicted(expected, validation), predictions, atol=1e-4)
@@ -109,13 +114,13 @@ def test_both_solvers_and_the_grid_equal_the_formula(case, direct):
 
 
 def test_gradient_equals_finite_differences(case):
-    stage, geometries, weights, validation = case
-    fold = Fold(stage, stage.problem, validation, geometries, True, None)
+    stage, geometries, weights, fold = case
+    fold.begin_round(stage, Resources())
     gradient = fold.gradient(weights, Resources())
 
     def loss(name, step):
         moved = weights | {name: weights[name] + step}
-        errors = plain_fit(stage, geometries, moved, validation)[1] - validation.values
+        errors = plain_fit(stage, geometries, moved, fold)[1] - fold.validation.values
         return len(errors) / 2 * np.log(np.sum(errors**2))
 
     for name in [*list(weights)[:3], *list(weights)[3::3]]:
@@ -129,7 +134,7 @@ def test_the_preconditioner_saves_most_iterations(relation, shape):
     covariance = stage.covariance(weights, Resources(), geometries)
     plain, helped = (
         conjugate_gradients(covariance.system_product, stage.problem.values, preconditioner=one)
-        for one in (None, Preconditioner.of(covariance))
+        for one in (None, Preconditioner(covariance))
     )
     assert helped.converged
     assert helped.iterations < plain.iterations / 2

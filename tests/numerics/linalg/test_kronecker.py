@@ -60,10 +60,9 @@ def test_threads_change_no_bit(route, monkeypatch):
     monkeypatch.setattr(strips, "_STRIP_ROWS_PER_THREAD", 1)
     kernels, sources, coefficients, targets = problem((70, 131))
     one, three = (
-        kronecker_product(kernels, sources, coefficients[:, 0], targets, Resources(jobs=jobs))
+        kronecker_product(kernels, sources, coefficients, targets, Resources(jobs=jobs))
         for jobs in (1, 3)
     )
-    assert one.shape == (len(targets),)
     np.testing.assert_array_equal(one, three)
 
 
@@ -88,6 +87,6 @@ def test_slice_products_and_totals(shape):
     np.add.at(grid, tuple(sources.index.T), values)
     for axis, length in enumerate(shape):
         slices = np.moveaxis(grid, axis, 0).reshape(length, -1, 2)
-        products = kronecker.slice_products(sources, values, axis, Resources())
+        products = kronecker.slice_products(sources, values, axis)
         np.testing.assert_allclose(products, np.tensordot(slices, slices, [(1, 2)] * 2), atol=1e-3)
         np.testing.assert_allclose(sources.totals(values, axis), slices.sum(axis=1), atol=1e-10)

@@ -6,9 +6,8 @@ whose weights are tuned by exact leave-one-entity-out errors. A few cells move t
 conditioning a Gaussian with the covariance of the completed slices.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from math import exp, log
 
 import numpy as np
@@ -16,18 +15,16 @@ from scipy.linalg import cho_factor, cho_solve
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
-from kernfill.learners.kronecker.design import Weights
+from kernfill.learners.kronecker.design import Weights, descend
 from kernfill.learners.kronecker.problem import Problem
+from kernfill.learners.kronecker.stage import Solved
 from kernfill.learners.similarity.content import described, each_content_distance
 from kernfill.numerics.linalg.subspace import leading_factor
-from kernfill.numerics.solvers.adam import adam
 from kernfill.storable import stored
 
-_MOST_TUNED_ENTITIES = 600
-_RANK = 32
-_STEPS = 20
-_PRIOR_VARIANCE = 4.0
-_LEAST_NOISE = 1e-3
+# Tuning takes steps that cost the cube of the entities, on the leading components of their slices.
+_STEPS, _MOST_TUNED_ENTITIES, _RANK = 20, 600, 32
+_LEAST_NOISE = 1e-3  # keeps the kernel definite; part of the file format
 _NOISE, _NOISE_OF_FEW = "noise", "noise of few cells"
 
 
@@ -44,15 +41,14 @@ class ColdStart:
     """What side information leaves of that variance."""
 
     @classmethod
-    def of(
-        cls, problem: Problem, which: int, entities: Entities, grid: Floats, seed: int
-    ) -> "ColdStart":
-        members, shares = problem.members[which], cell_shares(problem, which)
+    def of(cls, fit: Solved, seed: int, which: int) -> "ColdStart":
+        problem, entities = fit.stage.problem, fit.stage.observed.entity_sets[which]
+        members, shares = problem.members[which], problem.shares(which)
         candidates = np.flatnonzero(described(entities)[members])
         if len(candidates) < 3:
             candidates = np.arange(len(members))
         chosen = np.sort(np.random.default_rng(seed).permutation(candidates)[:_MOST_TUNED_ENTITIES])
-        slices = _weighted_slices(problem, which, grid, chosen)
+        slices = _weighted_slices(problem, which, fit.grid, chosen)
         shares = shares[chosen] / shares[chosen].sum()
         slices -= shares.astype(np.float32) @ slices
         variance = float(shares @ np.einsum("ij,ij->i", slices, slices))
@@ -64,18 +60,14 @@ class ColdStart:
 
         prior = dict.fromkeys(distances, -log(len(distances))) | {_NOISE: 0.0, _NOISE_OF_FEW: -1.0}
 
-        def gradient(weights: Weights) -> Weights:
-            slopes = _leave_one_out(weights, distances, targets, shares)[1]
-            return {k: slopes[k] + (weights[k] - prior[k]) / _PRIOR_VARIANCE for k in weights}
-
-        weights = adam(gradient, prior, _STEPS, rate=0.5)
-        explained = shares @ np.sum(targets**2, axis=1)
-        explained -= _leave_one_out(weights, distances, targets, shares)[0]
+        errors = partial(_leave_one_out, distances, targets, shares)
+        weights = descend(lambda weights: errors(weights)[1], prior, prior, _STEPS, rate=0.5)
+        explained = shares @ np.sum(targets**2, axis=1) - errors(weights)[0]
         return cls(weights, variance, float(np.clip(variance - explained, 0, variance)))
 
     def mixtures(self, problem: Problem, which: int, entities: Entities, fitted: int) -> Floats:
         """A row of weights for each entity outside the problem, then one for an unknown entity."""
-        members, shares = problem.members[which], cell_shares(problem, which)
+        members, shares = problem.members[which], problem.shares(which)
         outside = np.setdiff1d(np.arange(len(entities)), members)
         mixtures = np.tile(shares, (len(outside) + 1, 1))
         known = described(entities)
@@ -86,18 +78,11 @@ class ColdStart:
             for name, matrix in each_content_distance(entities, fitted):
                 exponent -= exp(self.weights[_rate(name)]) * matrix[np.ix_(rows, members[guides])]
             among, towards = np.split(np.exp(exponent), [len(guides)])
-            among[np.diag_indices_from(among)] += sum(
-                _noises(self.weights, shares[guides]).values()
-            )
+            among += np.diag(sum(_noises(self.weights, shares[guides]).values()))
             pulls = cho_solve(cho_factor(among), towards.T).T
             mixtures[guided] *= 1 - pulls.sum(axis=1, keepdims=True)
             mixtures[np.ix_(guided, guides)] += pulls
         return mixtures.astype(np.float32)
-
-
-def cell_shares(problem: Problem, which: int) -> Floats:
-    tally: Floats = np.sum([problem.sample.counts(a) for a in problem.axes_of_set[which]], axis=0)
-    return tally / float(tally.sum())
 
 
 def conditioning(candidates: Floats, residuals: Floats, shares: Floats, noise: Floats) -> Floats:
@@ -129,7 +114,7 @@ def _noises(weights: Weights, shares: Floats) -> dict[str, Floats]:
 
 def _weighted_slices(problem: Problem, which: int, grid: Floats, chosen: Ints) -> Floats:
     """A row an entity, scaled so that its squared length is a mean over likely cells."""
-    axes: Sequence[int] = problem.axes_of_set[which]
+    axes = problem.axes_of_set[which]
     shares = [problem.sample.counts(axis) / len(problem) for axis in range(grid.ndim - 1)]
     parts = []
     for axis in axes:
@@ -141,7 +126,7 @@ def _weighted_slices(problem: Problem, which: int, grid: Floats, chosen: Ints) -
 
 
 def _leave_one_out(
-    weights: Weights, distances: dict[str, Floats], targets: Floats, shares: Floats
+    distances: dict[str, Floats], targets: Floats, shares: Floats, weights: Weights
 ) -> tuple[float, Weights]:
     """The mean squared error, and the gradient of the negative log likelihood that it implies."""
     kernel = np.exp(-np.sum([exp(weights[name]) * matrix for name, matrix in distances.items()], 0))
@@ -151,9 +136,8 @@ def _leave_one_out(
     errors = coefficients / precisions
     error = float(shares @ np.sum(errors**2, axis=1)) + 1e-12
     pulls = len(shares) / error * shares[:, None] * errors / precisions
-    entries = (
-        inverse * np.sum(pulls * errors, axis=1)
-    ) @ inverse - inverse @ pulls @ coefficients.T
+    entries = (inverse * np.sum(pulls * errors, axis=1)) @ inverse
+    entries -= inverse @ pulls @ coefficients.T
     slopes = {name: float(entries.diagonal() @ noise) for name, noise in noises.items()}
     entries *= kernel
     for name, matrix in distances.items():

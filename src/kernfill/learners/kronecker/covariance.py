@@ -1,5 +1,6 @@
 """The kernel between cells at given weights: its products, its matrix, and its gradient."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,11 +9,11 @@ from math import exp
 import numpy as np
 
 from kernfill.arrays import Floats
+from kernfill.data.observations import Observations
 from kernfill.learners.kronecker.context import ContextKernel
 from kernfill.learners.kronecker.design import RECIPROCITY, RIDGE, Design, Term, Weights
-from kernfill.learners.kronecker.geometry import Factors, Geometry
+from kernfill.learners.kronecker.geometry import FEATURE, Factors, Geometry
 from kernfill.learners.kronecker.problem import Problem
-from kernfill.learners.kronecker.reciprocity import Reciprocity
 from kernfill.numerics.linalg.kronecker import (
     Sample,
     along,
@@ -21,11 +22,47 @@ from kernfill.numerics.linalg.kronecker import (
     kronecker_product,
 )
 from kernfill.numerics.parallel import Resources
+from kernfill.storable import stored
 
 # Of the terms' total weight. Below it, float32 kernels no longer give a definite system.
 _LEAST_RIDGE = 1e-4
-# The preconditioner ignores reciprocity, and would fail as its strength neared 1.
-_MOST_STRENGTH = 0.8
+# Weaker directions of reciprocity are noise, and so are those of rare labels unless damped.
+_WEAKEST_DIRECTION, _RARE_VARIANCE = 0.1, 0.5
+
+
+@stored("least_squares.reciprocity")
+@dataclass(frozen=True, eq=False)
+class Reciprocity:
+    """In a directed network, what the cell (b, a) says about the cell (a, b).
+
+    Scores are modelled as f(a, b) = g(a, b) + strength · g(b, a) M, where g has the usual kernel. M
+    turns a value into the one that is given in return: a debt into a credit, "parent" into "child".
+    """
+
+    axes: tuple[int, int]
+    directions: Floats
+    """The eigenvectors of M, as columns."""
+    signs: Floats
+    """Its eigenvalues: 1, −1 or 0. So few that a direct solver needs only three factors."""
+    most_strength: float = 0.8
+    """The preconditioner ignores reciprocity, and would fail as its strength neared 1."""
+
+    @classmethod
+    def of(cls, problem: Problem, axes: tuple[int, int], grid: Floats) -> "Reciprocity":
+        """From how the observed values covary with the scores of their reverse cells."""
+        returned = problem.sample.gathered(grid.swapaxes(axes[0] + 1, axes[1] + 1))
+        covariances = problem.values.T @ returned
+        variances = np.mean(problem.values**2, axis=0)
+        deviations = np.sqrt(variances + _RARE_VARIANCE * variances.mean() + 1e-12)
+        values, directions = np.linalg.eigh(
+            (covariances + covariances.T) / np.outer(deviations, deviations)
+        )
+        strong = np.abs(values) > _WEAKEST_DIRECTION * np.abs(values).max()
+        return cls(axes, directions, np.sign(values) * strong)
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return np.asarray(self.directions * self.signs @ self.directions.T)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,25 +101,23 @@ class Covariance:
     def system_product(self, coefficients: Floats) -> Floats:
         """(K + ridge · I) times the coefficients."""
         product = self._entity_product(coefficients, self.problem.sample)
-        if self.design.context_terms:
-            product += self.context.product(self.weights, coefficients)
-        product += self.ridge * coefficients
-        return product
+        return (
+            product + self.context.product(self.weights, coefficients) + self.ridge * coefficients
+        )
 
     def system_matrices(self) -> Iterator[tuple[Floats, Floats]]:
         """K + ridge · I, with the orthonormal directions among the channels for which it holds."""
-        index, (count, channels) = (
-            self._both_ways(self.problem.sample).index,
-            self.problem.values.shape,
-        )
+        index = self._both_ways(self.problem.sample).index
+        count, channels = self.problem.values.shape
         entities = np.zeros((len(index), len(index)), dtype=np.float32)
         for term in self.design.terms:
             block = np.full(entities.shape, self.weight(term), dtype=np.float32)
             for axis, kernel in zip(term.axes, self.kernels(term), strict=True):
                 block *= kernel.take(index[:, axis], axis=1).take(index[:, axis], axis=0)
             entities += block
-        matrix = self.context.matrix(self.weights) + entities[:count, :count]
-        matrix[np.diag_indices(count)] += self.ridge
+        identity = np.eye(count)
+        matrix = self.context.product(self.weights, identity) + self.ridge * identity
+        matrix += entities[:count, :count]
         if self.reciprocity is None:
             yield matrix, np.eye(channels)
             return
@@ -93,8 +128,7 @@ class Covariance:
             yield matrix + strength * (crossed + strength * entities[count:, count:]), directions
 
     def predicted(self, coefficients: Floats, targets: Problem) -> Floats:
-        index, context = targets.sample.index, targets.context
-        effects = self.context.at(self.weights, coefficients, index, context)
+        effects = sum(one for _, one in self.context.effects(self.weights, coefficients, targets))
         return self._entity_product(coefficients, targets.sample) + effects
 
     def grid(self, coefficients: Floats) -> Floats:
@@ -109,15 +143,15 @@ class Covariance:
         if self.reciprocity is not None:
             returned = along(grid, 0, (self._strength * self.reciprocity.matrix).astype(np.float32))
             grid += returned.swapaxes(*(axis + 1 for axis in self.reciprocity.axes))
-        usual_effects = self.context.usual_effects(self.weights, coefficients)
-        for context_term, usual in zip(self.design.context_terms, usual_effects, strict=True):
+        for context_term, usual in self.context.usual_effects(self.weights, coefficients).items():
             shape = [-1 if axis == context_term.axis else 1 for axis in range(len(sample.shape))]
             grid += usual.T.reshape(len(grid), *shape)
         return grid
 
     def gradient(self, coefficients: Floats, targets: Problem, pulls: Floats) -> Weights:
         """Of Σ pulls ∘ predicted(coefficients, targets), in the logarithm of every weight."""
-        gradient = self.context.gradient(self.weights, coefficients, targets, pulls)
+        effects = self.context.effects(self.weights, coefficients, targets)
+        gradient = {name: float(np.vdot(effect, pulls)) for name, effect in effects}
         sources, cells = self._both_ways(self.problem.sample), self._both_ways(targets.sample)
         coefficients, pulls = self._lifted(coefficients), self._lifted(pulls)
         for term in self.design.terms:
@@ -133,12 +167,48 @@ class Covariance:
             forward = self._plain_product(sources, coefficients, cells) * pulls
             backward = self._plain_product(cells, pulls, sources) * coefficients
             slope = forward[len(targets) :].sum() + backward[len(self.problem) :].sum()
-            gradient[RECIPROCITY] = float(slope) * (1 - self._strength / _MOST_STRENGTH)
+            gradient[RECIPROCITY] = float(slope) * (
+                1 - self._strength / self.reciprocity.most_strength
+            )
         return gradient
+
+    def on_axis(self, axis: int, terms: Sequence[Term], block: Floats) -> Floats:
+        """The weighted sum of these terms' kernels on one axis, times entities by columns."""
+        return np.asarray(
+            sum(self.weight(term) * (self.factors[term, axis] @ block) for term in terms)
+        )
+
+    def influence(self, observed: Observations) -> dict[str, float]:
+        """Shares of the prior variance, largest first, under names that a user can read.
+
+        A term's share is split as its rates are.
+        """
+        amounts: dict[str, float] = defaultdict(float)
+        for term in self.design.terms:
+            rates: dict[str, float] = defaultdict(float)
+            for axis in term.axes:
+                key, prefix = observed.keys[axis], term.rate(axis, "")
+                for name, weight in self.weights.items():
+                    if name.startswith(prefix):
+                        rates[f"{key}: {name[len(prefix) :].removeprefix(FEATURE)}"] += exp(weight)
+                if self.design.kernel is not None:
+                    rates[f"{key}: values"] += 1
+            # The part of a kernel that is the same between all entities tells none apart.
+            varying = max(1 - float(np.prod([one.mean() for one in self.kernels(term)])), 1e-9)
+            for name, rate in rates.items():
+                amounts[name] += self.weight(term) * varying * rate / sum(rates.values())
+        for context_term in self.design.context_terms:
+            name = observed.context_names[context_term.column]
+            if context_term.axis is not None:
+                name += f", within one {observed.keys[context_term.axis]}"
+            amounts[name] += sum(exp(self.weights[rung]) for rung in context_term.names)
+        total = sum(amounts.values())
+        return {name: amounts[name] / total for name in sorted(amounts, key=lambda n: -amounts[n])}
 
     @property
     def _strength(self) -> float:
-        return _MOST_STRENGTH / (1 + exp(-self.weights[RECIPROCITY]))
+        assert self.reciprocity is not None
+        return self.reciprocity.most_strength / (1 + exp(-self.weights[RECIPROCITY]))
 
     def _both_ways(self, sample: Sample) -> Sample:
         return sample if self.reciprocity is None else sample.with_reverses(*self.reciprocity.axes)
@@ -162,7 +232,6 @@ class Covariance:
         product = np.zeros((len(targets), coefficients.shape[1]))
         for term in self.design.terms:
             ends = sources.along(term.axes), coefficients, targets.along(term.axes)
-            product += self.weight(term) * kronecker_product(
-                self.kernels(term), *ends, self.resources
-            )
+            part = kronecker_product(self.kernels(term), *ends, self.resources)
+            product += self.weight(term) * part
         return product

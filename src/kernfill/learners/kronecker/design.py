@@ -4,11 +4,11 @@
                    + Σ over context terms  weight · [same entity] · exp(−|t − t'| / scale)
 
 One of the distances is 1 between any two different entities, which gives each entity effects of
-its own. Weights are kept by name, as logarithms.
+its own. Weights are kept by name, as logarithms, and the names are part of the file format.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
 from math import log
 
@@ -16,11 +16,11 @@ import numpy as np
 
 from kernfill.arrays import Floats
 from kernfill.data.observations import Observations
-from kernfill.data.spaces import Number
 from kernfill.kernels.base import Kernel
 from kernfill.learners.kronecker.problem import Problem
 from kernfill.learners.settings import Settings
-from kernfill.learners.similarity.relational import pattern_is_informative
+from kernfill.learners.similarity.distances import ProfileDistances, pattern_is_informative
+from kernfill.numerics.solvers.adam import adam
 from kernfill.storable import stored
 
 Weights = dict[str, float]
@@ -28,8 +28,9 @@ Weights = dict[str, float]
 RIDGE = "ridge"
 RECIPROCITY = "reciprocity"
 IDENTITY = "itself"
-_CONTEXT_SCALES = 4
-_MOST_FULL_TERMS = 3
+# Each further scale, and each further term over all axes, costs one more product.
+_CONTEXT_SCALES, _MOST_FULL_TERMS = 4, 3
+_PRIOR_VARIANCE = 4.0  # of a log-weight about its start: so weak that it guards only tiny relations
 
 
 @stored("least_squares.term")
@@ -74,6 +75,7 @@ class Design:
     """The user's kernel between profiles, in place of all learned relational distances."""
     penalty: float | None
     """C, where the user fixed it: the ridge is then 1 / C of the sum of the terms' weights."""
+    distances: ProfileDistances = field(default_factory=ProfileDistances)
 
     @classmethod
     def of(cls, observed: Observations, problem: Problem, settings: Settings) -> "Design":
@@ -81,7 +83,7 @@ class Design:
         terms = terms_of(problem.sample.shape, settings)
         context_terms = []
         for column, space in enumerate(observed.context_spaces):
-            scales = _scales(problem, column, isinstance(space, Number))
+            scales = _scales(problem, column, space.ordered)
             if len(scales):
                 context_terms += [ContextTerm(column, axis, scales) for axis in (None, *axes)]
         by_pattern = pattern_is_informative(problem.sample)
@@ -107,6 +109,26 @@ class Design:
         for context_term in self.context_terms:
             weights |= dict.fromkeys(context_term.names, log(0.01))
         return weights
+
+
+def descend(
+    gradient: Callable[[Weights], Mapping[str, float]],
+    start: Weights,
+    prior: Weights,
+    steps: int,
+    rate: float,
+) -> Weights:
+    """Adam on a loss plus a Gaussian prior on the weights. A gradient left out is zero."""
+    centre = np.array([prior[name] for name in start])
+
+    def slope(point: Floats) -> Floats:
+        named = gradient(dict(zip(start, point.tolist(), strict=True)))
+        return (
+            np.array([named.get(name, 0.0) for name in start]) + (point - centre) / _PRIOR_VARIANCE
+        )
+
+    found = adam(slope, np.array(list(start.values())), steps, rate)
+    return dict(zip(start, found.tolist(), strict=True))
 
 
 def terms_of(shape: Sequence[int], settings: Settings) -> list[Term]:

@@ -12,8 +12,7 @@ from kernfill.data.observations import Cells, Entities, Observations
 from kernfill.learners import low_rank
 from kernfill.learners.kronecker.problem import Problem
 from kernfill.learners.settings import Settings
-from kernfill.learners.similarity.distances import unit_rows
-from kernfill.learners.similarity.relational import completed_coordinates, profile_cosines
+from kernfill.learners.similarity.distances import completed_coordinates, profile_cosines, unit_rows
 from kernfill.numerics.linalg.kronecker import kronecker_grid, kronecker_product
 from kernfill.numerics.parallel import Resources
 from kernfill.numerics.solvers.conjugate_gradients import conjugate_gradients

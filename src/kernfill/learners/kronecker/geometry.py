@@ -11,8 +11,8 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
 from kernfill.learners.kronecker.design import IDENTITY, Design, Term, Weights
 from kernfill.learners.kronecker.problem import Problem
-from kernfill.learners.similarity import relational
 from kernfill.learners.similarity.content import each_content_distance
+from kernfill.learners.similarity.distances import completed_distances
 from kernfill.learners.similarity.profiles import inner_products, profiles
 
 Factors = dict[tuple[Term, int], Floats]
@@ -48,11 +48,11 @@ class Geometry:
             for name, matrix in each_content_distance(entities):
                 yield FEATURE + name, _among(matrix, members)
             if design.kernel is None:
-                yield from relational.value_distances(sample, problem.values, axes)
+                yield from design.distances.by_values(sample, problem.values, axes)
                 if design.by_pattern:
-                    yield from relational.pattern_distances(sample, axes)
+                    yield from design.distances.by_pattern(sample, axes)
                 if completed is not None:
-                    yield from relational.completed_distances(completed)
+                    yield from completed_distances(completed)
 
         fixed = None
         if design.kernel is not None:

@@ -10,7 +10,6 @@ by one Cholesky factor. Everything it needs is a contraction of the grid of obse
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from math import prod
 
@@ -19,35 +18,24 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from kernfill.arrays import Floats
 from kernfill.learners.kronecker.covariance import Covariance
-from kernfill.numerics.linalg.kronecker import Sample, along
+from kernfill.numerics.linalg.kronecker import along
 from kernfill.numerics.linalg.subspace import leading_factor
 
-_PRODUCTS = 400
+_PRODUCTS = 400  # columns of Φ: more save iterations, and their factor costs their cube
 
 
-@dataclass(frozen=True, eq=False)
 class Preconditioner:
-    sample: Sample
-    bases: Sequence[Floats]
-    """For each axis, entities by its leading eigenvectors."""
-    longest: int
-    shrinkage: Floats
-    """For each entity of the longest axis, 1 / (its cells + noise / cₐ)."""
-    cholesky: tuple[Floats, bool]
-    """Over the biases of the other axes, then Φ."""
-
-    @classmethod
-    def of(cls, covariance: Covariance) -> "Preconditioner":
-        sample = covariance.problem.sample
+    def __init__(self, covariance: Covariance) -> None:
+        self.sample = sample = covariance.problem.sample
         tallies = [sample.counts(axis) for axis in range(len(sample.shape))]
         bases = [
             _basis(covariance, axis, tallies[axis] / len(sample), rank)
             for axis, rank in enumerate(_ranks(sample.shape))
         ]
         prior, bias_variances, noise = _projected_prior(covariance, bases, tallies)
-        longest = int(np.argmax(sample.shape))
-        others = [axis for axis in range(len(bases)) if axis != longest]
-        shrinkage = 1 / (tallies[longest] + noise / bias_variances[longest])
+        self.longest = longest = int(np.argmax(sample.shape))
+        self.others = others = [axis for axis in range(len(bases)) if axis != longest]
+        self.shrinkage = 1 / (tallies[longest] + noise / bias_variances[longest])
 
         observed = sample.scattered(np.ones((len(sample), 1)))[0]
         with_products = {axis: _bias_products(observed, bases, axis) for axis in [longest, *others]}
@@ -58,26 +46,22 @@ class Preconditioner:
 
         bottom = [*(with_products[axis].T for axis in others), _product_moments(observed, bases)]
         system = np.vstack([*map(against_all, others), np.hstack(bottom)])
-        eliminated = against_all(longest) * np.sqrt(shrinkage)[:, None]
+        eliminated = against_all(longest) * np.sqrt(self.shrinkage)[:, None]
         system -= eliminated.T @ eliminated
         precisions = [np.full(sample.shape[axis], noise / bias_variances[axis]) for axis in others]
         biases = len(system) - len(prior)
         system[np.diag_indices(biases)] += np.concatenate(precisions)
         system[biases:, biases:] += noise * np.linalg.inv(prior)
-        factor = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
-        return cls(
-            sample, [basis.astype(np.float32) for basis in bases], longest, shrinkage, factor
-        )
+        self.cholesky = cho_factor(system.T, lower=True, overwrite_a=True, check_finite=False)
+        self.bases = [basis.astype(np.float32) for basis in bases]
 
     def __call__(self, residuals: Floats) -> Floats:
-        sample, channels = self.sample, residuals.shape[1]
-        others = [axis for axis in range(len(self.bases)) if axis != self.longest]
+        """The approximate inverse times cells by channels."""
+        sample, others, channels = self.sample, self.others, residuals.shape[1]
         smoothed = self._without_longest(residuals)
         core = _contracted(sample.scattered(smoothed.astype(np.float32)), self.bases)
-        moments = [
-            *(sample.totals(smoothed, axis) for axis in others),
-            core.reshape(channels, -1).T,
-        ]
+        moments = [sample.totals(smoothed, axis) for axis in others]
+        moments.append(core.reshape(channels, -1).T)
         solution = cho_solve(self.cholesky, np.vstack(moments), check_finite=False)
         *biases, products = np.split(solution, np.cumsum([sample.shape[axis] for axis in others]))
         grid = products.T.reshape(core.shape).astype(np.float32)
@@ -97,9 +81,8 @@ def _ranks(shape: Sequence[int]) -> list[int]:
     """As even as the lengths allow, with a product of at most `_PRODUCTS`."""
     ranks, room = [0] * len(shape), float(_PRODUCTS)
     for done, axis in enumerate(np.argsort(shape)):
-        ranks[axis] = min(
-            shape[axis], int(room ** (1 / (len(shape) - done))), int(_PRODUCTS**0.5) * 2
-        )
+        even = int(room ** (1 / (len(shape) - done)))
+        ranks[axis] = min(shape[axis], even, int(_PRODUCTS**0.5) * 2)
         room /= ranks[axis]
     return ranks
 
@@ -107,14 +90,11 @@ def _ranks(shape: Sequence[int]) -> list[int]:
 def _basis(covariance: Covariance, axis: int, shares: Floats, rank: int) -> Floats:
     """The constant and the leading eigenvectors beside it, orthonormal over the cells."""
     roots = np.sqrt(shares).astype(np.float32)[:, None]
-    places = list(covariance.design.factors([axis]))
+    terms = [term for term, _ in covariance.design.factors([axis])]
 
     def product(block: Floats) -> Floats:
         block = roots * (block - roots * (roots.T @ block))
-        parts = [
-            covariance.weight(term) * (covariance.factors[term, axis] @ block) for term, _ in places
-        ]
-        image: Floats = roots * np.sum(parts, axis=0)
+        image: Floats = roots * covariance.on_axis(axis, terms, block)
         image -= roots * (roots.T @ image)
         return image
 

@@ -8,7 +8,7 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Cells, Entities, Observations
 from kernfill.learners.base import Estimate, Source
-from kernfill.learners.kronecker.cold import ColdStart, cell_shares, conditioning
+from kernfill.learners.kronecker.cold import ColdStart, conditioning
 from kernfill.learners.kronecker.design import Weights
 from kernfill.learners.kronecker.problem import Problem
 from kernfill.learners.kronecker.spread import Spread, entity_traits
@@ -18,9 +18,7 @@ from kernfill.numerics.linalg.kronecker import along
 from kernfill.numerics.parallel import Resources, blas_threads
 from kernfill.storable import stored
 
-# A Gaussian's mean absolute value, in standard deviations.
-_TYPICAL_SIZE = 0.8
-_HALVING_CELLS = 3
+_TYPICAL_SIZE = 0.8  # √(2 / π): a Gaussian's mean absolute value, in standard deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,15 +50,12 @@ class LeastSquaresPredictor:
     """What was folded in."""
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
-        rosters = [self._rosters[which] for which in self.stage.observed.set_of_axis]
-        entities = list(zip(rosters, cells.index.T, strict=True))
+        stage = self.stage
+        entities = [(self._roster_of(axis), index) for axis, index in enumerate(cells.index.T)]
         places = np.column_stack([roster.places[index] for roster, index in entities])
         scores: Floats = self._grid[:, *places.T].T.astype(np.float64)
-        if self.stage.design.context_terms:
-            scores += self.stage.context.departures(
-                self.weights, self.coefficients, places, cells.context
-            )
-        scores = self.stage.scaling.clipped(scores)
+        scores += stage.context.departures(self.weights, self.coefficients, places, cells.context)
+        scores = stage.scaling.clipped(scores)
         source = np.max([roster.sources[index] for roster, index in entities], axis=0)
         sizes = None
         if spread:
@@ -74,7 +69,7 @@ class LeastSquaresPredictor:
 
         The scores are for ranking, so those past the end of a scale are not clipped into a tie.
         """
-        own, other = (self._rosters[self.stage.observed.set_of_axis[a]] for a in (axis, 1 - axis))
+        own, other = self._roster_of(axis), self._roster_of(1 - axis)
         rows = np.moveaxis(self._grid, (axis + 1, 0), (0, 2))[own.places[entities]]
         scaling = self.stage.scaling
         return rows.take(other.places[:-1], axis=1) * scaling.scale + scaling.centre
@@ -84,12 +79,12 @@ class LeastSquaresPredictor:
         return replace(self, later=later).knowing(self._fitted_grid)
 
     def entity_vectors(self, axis: int) -> Floats:
-        roster, vectors = self._rosters[self.stage.observed.set_of_axis[axis]], self.vectors[axis]
+        roster, vectors = self._roster_of(axis), self.vectors[axis]
         return np.vstack([vectors, roster.mixtures @ vectors])[roster.places[:-1]]
 
     def kernel_of_all(self, axis: int, kernel: Floats) -> Floats:
         """A kernel between the fitted entities of an axis, extended to all of them."""
-        roster = self._rosters[self.stage.observed.set_of_axis[axis]]
+        roster = self._roster_of(axis)
         for side in (0, 1):
             kernel = _extended(kernel, side, roster.mixtures).take(roster.places[:-1], axis=side)
         return kernel
@@ -98,6 +93,9 @@ class LeastSquaresPredictor:
         """This predictor, spared the rebuilding of a grid that is at hand."""
         vars(self)["_fitted_grid"] = fitted_grid
         return self
+
+    def _roster_of(self, axis: int) -> _Roster:
+        return self._rosters[self.stage.observed.set_of_axis[axis]]
 
     @cached_property
     def _fitted_grid(self) -> Floats:
@@ -141,7 +139,7 @@ class LeastSquaresPredictor:
         variances = np.where(guided, cold_start.unexplained, cold_start.variance)
         sources[members], variances[members] = Source.MODEL, 0
         traits = np.zeros((len(places), 2))
-        traits[members] = entity_traits(problem, self.coefficients, which)
+        traits[members] = entity_traits(problem, self.coefficients, which, self.spread.noise_cells)
         # The spread was fitted where every entity has cells; having none is counted apart.
         traits[outside, 1] = np.median(traits[members, 1])
         fitted = len(self.stage.observed.entity_sets[which])
@@ -150,18 +148,18 @@ class LeastSquaresPredictor:
 
     def _conditioned(self, rosters: list[_Roster], which: int, cells: Problem) -> _Roster:
         """The roster of one set, after its new entities have seen their cells."""
-        roster, shares = rosters[which], cell_shares(self.stage.problem, which)
+        roster, shares = rosters[which], self.stage.problem.shares(which)
         index, axes = cells.sample.index, cells.axes_of_set[which]
-        newcomers = np.unique(index[:, axes])
-        newcomers = newcomers[newcomers >= len(shares)]
-        if not len(newcomers):
+        new = np.unique(index[:, axes])
+        new = new[new >= len(shares)]
+        if not len(new):
             return roster
         grids = {
             axis: np.moveaxis(self._grid_of(rosters, axis), (0, axis + 1), (-2, -1))
             for axis in axes
         }
         mixtures, seen = roster.mixtures.copy(), np.zeros(len(roster.places))
-        for place in newcomers:
+        for place in new:
             candidates, values = [], []
             for axis in axes:
                 own = np.flatnonzero(index[:, axis] == place)
@@ -179,7 +177,7 @@ class LeastSquaresPredictor:
             roster,
             mixtures=mixtures,
             sources=np.where(seen > 0, Source.MODEL, roster.sources).astype(np.int8),
-            cold_variances=roster.cold_variances / (1 + seen / _HALVING_CELLS),
+            cold_variances=roster.cold_variances / (1 + seen / self.spread.halving_cells),
         )
 
 

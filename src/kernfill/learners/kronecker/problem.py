@@ -1,17 +1,19 @@
 """Observations as they are solved: standardised values, over the entities that have cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.indices import with_mirror_images
 from kernfill.data.observations import Observations
-from kernfill.data.spaces import Number, Space, Vector
+from kernfill.learners.low_rank.targets import part_scales
 from kernfill.numerics.linalg.kronecker import Sample
+from kernfill.numerics.standardising import standardised
 from kernfill.storable import stored
 
-_PILE_SHARE = 0.01
+_PILE_SHARE = 0.01  # of the values; fewer may share an extreme by rounding alone
 
 
 @stored("least_squares.scaling")
@@ -28,37 +30,21 @@ class Scaling:
     @classmethod
     def of(cls, observed: Observations) -> "Scaling":
         embedded = observed.space.embed(observed.codes).astype(np.float64)
-        # Measured in units of the largest, no square overflows.
-        unit = np.abs(embedded).max(axis=0)
-        unit[unit == 0] = 1
-        centre = (embedded / unit).mean(axis=0) * unit
-        scale = (embedded / unit).std(axis=0) * unit
-        low, high = np.full((2, len(scale)), [[-np.inf], [np.inf]])
-        parts = _parts(observed.space)
-        for part, at in parts:
-            scale[at] = np.hypot.reduce(scale[at]) * np.sqrt(len(parts)) or 1.0
-            if isinstance(part, Number):
-                numbers = embedded[:, at]
-                for limit, extreme in ((low, numbers.min()), (high, numbers.max())):
-                    if np.sum(numbers == extreme) > 2 + _PILE_SHARE * len(numbers):
-                        limit[at] = extreme
-        return cls(centre, scale, low, high)
+        centre, scale = part_scales(observed.space, embedded)
+        scale = np.where(scale > 0, scale * np.sqrt(len(observed.space.scalars)), 1.0)
+        ordered = np.concatenate([[part.ordered] * part.size for part in observed.space.scalars])
+        extremes = np.array([embedded.min(axis=0), embedded.max(axis=0)])
+        piled = np.sum(embedded == extremes[:, None], axis=1) > 2 + _PILE_SHARE * len(embedded)
+        return cls(centre, scale, *np.where(piled & ordered, extremes, [[-np.inf], [np.inf]]))
 
     def standardised(self, embedded: Floats) -> Floats:
-        return embedded / self.scale - self.centre / self.scale
+        return standardised(embedded, self.centre, self.scale)
 
-    def clipped(self, standardised: Floats) -> Floats:
-        low, high = self.standardised(np.array([self.low, self.high], dtype=np.float64))
-        return np.clip(standardised, low, high)
+    def clipped(self, scores: Floats) -> Floats:
+        return np.clip(scores, self.standardised(self.low), self.standardised(self.high))
 
-    def restored(self, standardised: Floats) -> Floats:
-        return np.clip(standardised * self.scale + self.centre, self.low, self.high)
-
-
-def _parts(space: Space) -> list[tuple[Space, slice]]:
-    if isinstance(space, Vector):
-        return list(zip(space.parts, space.slices, strict=True))
-    return [(space, slice(None))]
+    def restored(self, scores: Floats) -> Floats:
+        return np.clip(scores * self.scale + self.centre, self.low, self.high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,15 +64,10 @@ class Problem:
         cls, observed: Observations, scaling: Scaling, members: tuple[Ints, ...] | None = None
     ) -> "Problem":
         """Over `members`, without the cells of others; by default, over entities with cells."""
-        index, context = observed.cells.index, observed.cells.context
-        values = scaling.standardised(observed.space.embed(observed.codes))
-        if observed.symmetric is not None:
-            first, second = observed.symmetric
-            distinct = index[:, first] != index[:, second]
-            mirrored = index[distinct]
-            mirrored[:, [first, second]] = mirrored[:, [second, first]]
-            index = np.concatenate([index, mirrored])
-            values, context = (np.concatenate([part, part[distinct]]) for part in (values, context))
+        index, origins = with_mirror_images(observed.cells.index, observed.symmetric)
+        listed = observed if origins is None else observed.subset(origins)
+        values = scaling.standardised(observed.space.embed(listed.codes))
+        context = listed.cells.context
         everyone = tuple(np.arange(len(entities)) for entities in observed.entity_sets)
         whole = cls(Sample(index, observed.shape), values, context, observed.set_of_axis, everyone)
         if members is None:
@@ -101,6 +82,13 @@ class Problem:
         sets = np.array(self.set_of_axis)
         return tuple(np.flatnonzero(sets == which).tolist() for which in range(len(self.members)))
 
+    def counts(self, which: int) -> Floats:
+        """The number of cells of each member of a set."""
+        return np.asarray(sum(self.sample.counts(axis) for axis in self.axes_of_set[which]))
+
+    def shares(self, which: int) -> Floats:
+        return self.counts(which) / (len(self) * len(self.axes_of_set[which]))
+
     def among(self, chosen: tuple[Ints, ...]) -> "Problem":
         """The cells between some entities of each set, given by their positions here."""
         index = np.empty_like(self.sample.index)
@@ -109,10 +97,6 @@ class Problem:
             position[chosen[which]] = np.arange(len(chosen[which]))
             index[:, axis] = position[self.sample.index[:, axis]]
         kept: Bools = np.asarray((index >= 0).all(axis=1))
-        return replace(
-            self,
-            sample=Sample(index[kept], tuple(len(chosen[which]) for which in self.set_of_axis)),
-            values=self.values[kept],
-            context=self.context[kept],
-            members=tuple(own[some] for own, some in zip(self.members, chosen, strict=True)),
-        )
+        sample = Sample(index[kept], tuple(len(chosen[which]) for which in self.set_of_axis))
+        members = tuple(own[some] for own, some in zip(self.members, chosen, strict=True))
+        return Problem(sample, self.values[kept], self.context[kept], self.set_of_axis, members)

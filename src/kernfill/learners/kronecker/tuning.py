@@ -2,112 +2,172 @@
 
 With α = A⁻¹y for A = K + ridge · I, and errors e = K*α − y* on the left-out cells, the gradient of
 ½‖e‖² in a weight is e' dK* α − β' dA α, where β = A⁻¹K*'e. So it costs one more solve, whatever the
-number of weights.
+number of weights. Rounds of tuning and refinement go on for as long as each lowers that error.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from kernfill.arrays import Floats
+from kernfill.data.observations import Observations
+from kernfill.learners.kronecker.budget import tuned_entities
 from kernfill.learners.kronecker.context import ContextKernel
-from kernfill.learners.kronecker.design import Weights
-from kernfill.learners.kronecker.geometry import Geometry
+from kernfill.learners.kronecker.design import Weights, descend
 from kernfill.learners.kronecker.preconditioner import Preconditioner
 from kernfill.learners.kronecker.problem import Problem
-from kernfill.learners.kronecker.stage import Stage
-from kernfill.learners.kronecker.system import System
+from kernfill.learners.kronecker.spread import Spread, entity_traits
+from kernfill.learners.kronecker.stage import Solved, Stage, System
+from kernfill.learners.settings import Settings
 from kernfill.numerics.linalg.kronecker import Sample
 from kernfill.numerics.parallel import Resources
-from kernfill.numerics.solvers.adam import adam
 
-_CELLS_PER_STEP = 300
-_PRECONDITIONER_LIFE = 6
-_TOLERANCE = 0.01
-_ADJOINT_TOLERANCE = 0.03
-_MOST_ITERATIONS = 60
-_PRIOR_VARIANCE = 4.0
+_FIRST_RATE, _LATER_RATE = 0.4, 0.3  # later rounds start near their optimum
+_WORTHWHILE_GAIN = 0.003  # of the squared error; a smaller one does not repay another round
+_CELLS_PER_STEP = 300  # fewer left-out cells give too noisy a gradient
+_PRECONDITIONER_LIFE = 6  # steps, in which the weights move too little to spoil it
+# Adam needs only a rough gradient, so the solves stop early.
+_TOLERANCE, _ADJOINT_TOLERANCE, _MOST_ITERATIONS = 0.01, 0.03, 60
 
 
-@dataclass(eq=False)
+class Rounds(NamedTuple):
+    weights: tuple[Weights, ...]
+    """Of each round that was kept."""
+    spread: Spread
+    noise: Floats
+    """The mean squared error of each standardised channel."""
+    solved: Solved | None
+    """The last round on the first fold."""
+
+
 class Fold:
-    """Cells to fit and cells to validate on, and what a step leaves behind to speed up the next."""
+    """Cells to fit and cells to validate on. Weights are tuned on a sample of their entities."""
 
-    stage: Stage
-    training: Problem
-    validation: Problem
-    geometries: Sequence[Geometry]
-    direct: bool
-    coefficients: Floats | None
-    _adjoint: Floats | None = field(default=None, init=False)
-    _preconditioner: Preconditioner | None = field(default=None, init=False)
-    _steps: int = field(default=0, init=False)
-
-    def __post_init__(self) -> None:
-        parts = self.validation, self.training
-        self._context, self._reverse_context = (
-            ContextKernel(self.stage.design.context_terms, part) for part in parts[::-1]
-        )
+    def __init__(self, stage: Stage, validation: Observations, settings: Settings) -> None:
+        self.stage, self._solver = stage, settings.solver
+        self.validation = Problem.of(validation, stage.scaling, stage.problem.members)
+        self._chosen = tuned_entities(stage.problem, settings)
+        self._whole = tuple(map(len, self._chosen)) == tuple(map(len, stage.problem.members))
+        self.parts = tested, trained = [
+            part if self._whole else part.among(self._chosen)
+            for part in (self.validation, stage.problem)
+        ]
+        self._contexts = [ContextKernel(stage.design.context_terms, part) for part in self.parts]
         self._both = replace(
-            self.training,
-            sample=Sample(np.vstack([part.sample.index for part in parts]), parts[0].sample.shape),
-            values=np.vstack([part.values for part in parts]),
-            context=np.vstack([part.context for part in parts]),
+            trained,
+            sample=Sample(
+                np.vstack([tested.sample.index, trained.sample.index]), tested.sample.shape
+            ),
+            values=np.vstack([tested.values, trained.values]),
+            context=np.vstack([tested.context, trained.context]),
         )
+        # Each solve starts from the last: on the sample, and on all the entities.
+        self._sampled: Floats | None = None
+        self._coefficients: Floats | None = None
+
+    def begin_round(self, stage: Stage, resources: Resources) -> None:
+        pairs = list(zip(stage.geometries(), self._chosen, strict=True))
+        self.stage, self.geometries = (
+            stage,
+            resources.map(lambda pair: pair[0].held(pair[1]), pairs),
+        )
+        self._sampled, self._steps = self._coefficients if self._whole else None, 0
+        self._adjoint: Floats | None = None
+        self._preconditioner: Preconditioner | None = None
 
     def gradient(self, weights: Weights, resources: Resources) -> Weights:
         """Of the negative log likelihood of the validation cells, under Gaussian errors."""
+        tested, trained = self.parts
         covariance = self.stage.covariance(weights, resources, self.geometries)
-        covariance = replace(covariance, context=self._context)
-        if not self.direct and self._steps % _PRECONDITIONER_LIFE == 0:
-            self._preconditioner = Preconditioner.of(covariance)
+        reverse, covariance = (replace(covariance, context=one) for one in self._contexts)
+        if self._steps % _PRECONDITIONER_LIFE == 0 and not self.stage.is_direct(
+            trained, self._solver
+        ):
+            self._preconditioner = Preconditioner(covariance)
         self._steps += 1
         system = System(covariance, self._preconditioner)
-        solution = system.solve(
-            self.training.values, self.coefficients, _TOLERANCE, _MOST_ITERATIONS
-        )
-        coefficients = self.coefficients = solution.coefficients
+        solution = system.solve(trained.values, self._sampled, _TOLERANCE, _MOST_ITERATIONS)
+        coefficients = self._sampled = solution.coefficients
 
-        predicted = covariance.predicted(coefficients, self.validation)
+        predicted = covariance.predicted(coefficients, tested)
         clipped = self.stage.scaling.clipped(predicted)
-        errors = clipped - self.validation.values
+        errors = clipped - tested.values
         pulls = errors * (clipped == predicted) * len(errors) / (np.sum(errors**2) + 1e-9)
-        back = replace(covariance, context=self._reverse_context).predicted(pulls, self.training)
+        back = reverse.predicted(pulls, trained)
         solution = system.solve(back, self._adjoint, _ADJOINT_TOLERANCE, _MOST_ITERATIONS)
         adjoint = self._adjoint = solution.coefficients
 
-        gradient = Counter(
-            covariance.gradient(coefficients, self._both, np.vstack([pulls, -adjoint]))
-        )
+        gradient = covariance.gradient(coefficients, self._both, np.vstack([pulls, -adjoint]))
         slope = -float(np.vdot(adjoint, coefficients))
-        gradient.update({name: slope * part for name, part in covariance.ridge_gradient().items()})
-        return dict(gradient)
+        for name, part in covariance.ridge_gradient().items():
+            gradient[name] = gradient.get(name, 0.0) + slope * part
+        return gradient
+
+    def end_round(self, weights: Weights, resources: Resources) -> tuple[Solved, Floats]:
+        """The fit to all entities at these weights, and its scores for the validation cells."""
+        stage, start = self.stage, self._sampled if self._whole else self._coefficients
+        covariance = stage.covariance(weights, resources, self.geometries if self._whole else None)
+        self.geometries, self._preconditioner = [], None  # they fill much memory
+        solved = stage.solved(covariance, self._solver, start, _TOLERANCE)
+        self._coefficients = solved.coefficients
+        sample, context = self.validation.sample, self.validation.context
+        departures = stage.context.departures(weights, solved.coefficients, sample.index, context)
+        return solved, stage.scaling.clipped(sample.gathered(solved.grid) + departures)
 
 
-def tuned(
+def untuned(stage: Stage) -> Rounds:
+    """For so few cells that none can be left out."""
+    axes, channels = len(stage.observed.keys), stage.observed.space.size
+    spread = Spread.of([np.zeros((0, 2))] * axes, np.zeros((0, 1)), np.zeros(0))
+    return Rounds((stage.prior(stage.geometries()),), spread, np.full(channels, 1 / channels), None)
+
+
+def tuned_rounds(
     folds: Sequence[Fold],
-    start: Weights,
-    prior: Weights,
-    steps: int,
-    rate: float,
+    steps: Sequence[int],
+    seed: int,
     resources: Resources,
     on_step: Callable[[], None],
-) -> Weights:
-    """Each step takes the next few folds. A weak pull towards `prior` guards tiny relations."""
-    cells = sum(len(fold.validation) for fold in folds)
+) -> Rounds:
+    """Each round starts from the weights of the one before. Each step takes the next few folds."""
+    cells = sum(len(fold.parts[0]) for fold in folds)
     batch = min(len(folds), -(-_CELLS_PER_STEP * len(folds) // cells))
-    turns = cycle(folds)
 
     def gradient(weights: Weights) -> Weights:
-        total = {name: (weights[name] - prior[name]) / _PRIOR_VARIANCE for name in weights}
+        total: Weights = defaultdict(float)
         for fold in islice(turns, batch):
-            slopes = fold.gradient(weights, resources)
-            for name in total:
-                total[name] += slopes.get(name, 0.0) * len(folds) / batch
+            for name, slope in fold.gradient(weights, resources).items():
+                total[name] += slope * len(folds) / batch
         on_step()
         return total
 
-    return adam(gradient, start, steps, rate)
+    kept: list[Weights] = []
+    least, stages = np.inf, [fold.stage.started(seed, resources) for fold in folds]
+    for count in steps:
+        for fold, stage in zip(folds, stages, strict=True):
+            fold.begin_round(stage, resources)
+        prior, turns = stages[0].prior(folds[0].geometries), cycle(folds)
+        start, rate = (prior | kept[-1], _LATER_RATE) if kept else (prior, _FIRST_RATE)
+        kept.append(descend(gradient, start, prior, count, rate))
+        fits, scores = zip(*(fold.end_round(kept[-1], resources) for fold in folds), strict=True)
+        errors = np.vstack(scores) - np.vstack([fold.validation.values for fold in folds])
+        if (loss := float(np.mean(errors**2))) <= least:
+            each = [_traits(fit, fold.validation) for fit, fold in zip(fits, folds, strict=True)]
+            traits = list(np.concatenate(each, axis=1))
+            spread = Spread.of(traits, np.vstack(scores), np.linalg.norm(errors, axis=1))
+            noise = (np.sum(errors**2, axis=0) + 1 / errors.shape[1]) / (len(errors) + 1)
+            rounds = Rounds(tuple(kept), spread, noise, fits[0])
+        if loss >= (1 - _WORTHWHILE_GAIN) * least or len(kept) == len(steps):
+            break
+        least, stages = loss, [fit.refined(resources) for fit in fits]
+    return rounds
+
+
+def _traits(fit: Solved, cells: Problem) -> list[Floats]:
+    """For each axis, the `entity_traits` at these cells."""
+    axes = zip(cells.set_of_axis, cells.sample.index.T, strict=True)
+    return [entity_traits(fit.stage.problem, fit.coefficients, which)[at] for which, at in axes]

@@ -6,21 +6,20 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
-from kernfill.data.spaces import Number
 from kernfill.learners.low_rank.tiles import Axes, Tile
 from kernfill.numerics.linalg.lanes import WIDTH
 from kernfill.numerics.linalg.moments import add_vectors
+from kernfill.numerics.standardising import mean_and_deviation, standardised
 from kernfill.storable import stored
 
 PATTERN_RANK = 2 * WIDTH
 PATTERN = slice(1, PATTERN_RANK + 2)
 SIDE = slice(PATTERN.stop, None)
 """Among an entity's features, the constant 1 comes first, then these."""
-MOST_SIDE_FEATURES = 48
-_MOST_LABELS = 64
-_LANDMARKS = 256
+# Each feature costs memory for every entity, so side information is cut down to the strongest.
+MOST_SIDE_FEATURES, _MOST_LABELS, _LANDMARKS = 48, 64, 256
 _SAMPLE_ENTITIES = 5000
-_POWER_STEPS = 4
+_POWER_STEPS = 4  # the priors need only the span of the loadings, roughly
 
 
 @stored("low_rank.scaling")
@@ -35,21 +34,18 @@ class Scaling:
 
     @classmethod
     def learn(cls, raw: Floats) -> "Scaling":
-        seen = ~np.isnan(raw)
-        known, count = np.where(seen, raw, 0), np.maximum(seen.sum(axis=0), 1)
-        peak = np.maximum(np.abs(known).max(axis=0, initial=0), np.finfo(raw.dtype).tiny)
-        centre = (known / peak).sum(axis=0) / count
-        deviation = np.sqrt((((known / peak - centre) * seen) ** 2).sum(axis=0) / count)
-        known = np.where(seen, raw, centre * peak)
+        known = [column[~np.isnan(column)] for column in raw.T]
+        figures = [
+            (one.min(), one.max(), *mean_and_deviation(one)) if len(one) else (0,) * 4
+            for one in known
+        ]
+        low, high, centre, scale = np.array(figures, dtype=float).reshape(-1, 4).T.copy()
         return cls(
-            known.min(axis=0, initial=np.inf),
-            known.max(axis=0, initial=-np.inf),
-            centre * peak,
-            np.where(deviation > 1e-6, deviation * peak, np.inf),
+            low, high, centre, np.where(scale > 1e-6 * np.maximum(high, -low), scale, np.inf)
         )
 
     def __call__(self, raw: Floats) -> Floats:
-        standard = np.clip(raw, self.low, self.high) / self.scale - self.centre / self.scale
+        standard = standardised(np.clip(raw, self.low, self.high), self.centre, self.scale)
         return np.nan_to_num(standard, posinf=0, neginf=0).astype(np.float32)
 
 
@@ -72,10 +68,8 @@ class Describer:
     @classmethod
     def learn(cls, entities: Entities, pattern: Floats) -> "Describer":
         table = entities.features
-        labels = tuple(
-            None if isinstance(space, Number) else _commonest(codes)
-            for space, codes in (zip(table.spaces, table.codes.T, strict=True) if table else ())
-        )
+        columns = zip(table.spaces, table.codes.T, strict=True) if table else ()
+        labels = tuple(None if space.ordered else _commonest(codes) for space, codes in columns)
         landmarks = _evenly(len(entities), _LANDMARKS if entities.similarities else 0)
         raw = _raw(entities, labels, landmarks, _evenly(len(entities), _SAMPLE_ENTITIES))
         scaling = Scaling.learn(raw)
@@ -91,20 +85,16 @@ class Describer:
         typical = pattern[seen[_evenly(len(seen), 10 * _SAMPLE_ENTITIES)]]
         return cls(Scaling.learn(typical), labels, landmarks, scaling, components)
 
-    @property
-    def side_count(self) -> int:
-        return int(self.components.shape[1])
-
     def side(self, entities: Entities, chosen: Ints) -> Floats:
-        sides = np.empty((len(chosen), self.side_count), dtype=np.float32)
-        for start in range(0, len(chosen) if self.side_count else 0, _SAMPLE_ENTITIES):
+        sides = np.empty((len(chosen), self.components.shape[1]), dtype=np.float32)
+        for start in range(0, len(chosen) if self.components.shape[1] else 0, _SAMPLE_ENTITIES):
             at = slice(start, start + _SAMPLE_ENTITIES)
             raw = _raw(entities, self.labels, self.landmarks, chosen[at])
             sides[at] = self.side_scaling(raw) @ self.components
         return sides
 
     def features(self, entities: Entities, pattern: Floats) -> Floats:
-        features = np.ones((len(entities), SIDE.start + self.side_count), dtype=np.float32)
+        features = np.ones((len(entities), SIDE.start + self.components.shape[1]), dtype=np.float32)
         features[:, SIDE] = self.side(entities, np.arange(len(entities)))
         for start in range(0, len(features), _SAMPLE_ENTITIES):
             at = slice(start, start + _SAMPLE_ENTITIES)
@@ -130,8 +120,7 @@ def _raw(
 
 def _commonest(codes: Floats) -> Floats:
     labels, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
-    common: Floats = labels[np.argsort(-counts, kind="stable")[:_MOST_LABELS]]
-    return common
+    return np.asarray(labels[np.argsort(-counts, kind="stable")[:_MOST_LABELS]])
 
 
 def _evenly(size: int, most: int) -> Ints:
@@ -143,49 +132,38 @@ def pattern_loadings(axes: Axes, tiles: list[Tile], rng: np.random.Generator) ->
 
     People choose what they rate, so this tells their taste before any rating does.
     """
-    counts = np.zeros(axes.columns)
-    for tile in tiles:
-        np.add.at(counts, tile.columns.ravel(), 1.0)
+    counts = axes.tallies(tiles)[1]
     weights = (counts > 0)[:, None] / np.sqrt(counts + counts.mean() + 1)[:, None]
     basis = rng.normal(size=(axes.columns, PATTERN_RANK))
     for _ in range(_POWER_STEPS):
-        loadings = np.ascontiguousarray(basis * weights, dtype=np.float32)
-        sums = np.zeros_like(loadings)
-        for tile in tiles:
-            means = _row_sums(tile, loadings) / np.maximum(tile.counts, 1)[:, None]
-            _add_to_columns(sums, tile, means)
+        sums = _pattern_sums(tiles, (basis * weights).astype(np.float32))
         left, singular, _ = np.linalg.svd(sums * weights, full_matrices=False)
         basis[:] = 0
         basis[:, : len(singular)] = left * (singular > 1e-4 * singular[0])
-    return np.ascontiguousarray(basis * weights, dtype=np.float32)
+    return (basis * weights).astype(np.float32)
 
 
 def patterns(axes: Axes, tiles: list[Tile], loadings: Floats) -> list[Floats]:
     """For each axis, the pattern of each entity and the log of its number of cells; NaN if none."""
-    rows = np.full((axes.rows, PATTERN_RANK + 1), np.nan, dtype=np.float32)
-    sums, counts = np.zeros_like(loadings), np.zeros(len(loadings))
+    rows, columns = (np.empty((size, PATTERN_RANK + 1), "f4") for size in (axes.rows, axes.columns))
+    columns[:, :-1] = _pattern_sums(tiles, loadings, rows[:, :-1])
+    for sums, counts in zip((rows, columns), axes.tallies(tiles), strict=True):
+        known = np.where(counts > 0, counts, np.nan)
+        sums[:, :-1] /= np.sqrt(known)[:, None]
+        sums[:, -1] = np.log(known)
+    return axes.by_axis(rows, columns)
+
+
+def _pattern_sums(tiles: list[Tile], loadings: Floats, rows: Floats | None = None) -> Floats:
+    """For each column, the sum over its rows of their mean loading. Their sums go in `rows`."""
+    sums = np.zeros_like(loadings)
     for tile in tiles:
-        row_sums = _row_sums(tile, loadings)
-        rows[tile.span] = _with_counts(row_sums, tile.counts)
-        _add_to_columns(sums, tile, row_sums / np.maximum(tile.counts, 1)[:, None])
-        np.add.at(counts, tile.columns.ravel(), 1.0)
-    columns = _with_counts(sums, counts)
-    every_axis = range(len(axes.shape))
-    return [rows if axis == axes.row_axis else columns[axes.place(axis)] for axis in every_axis]
-
-
-def _with_counts(sums: Floats, counts: Floats | Ints) -> Floats:
-    known = np.where(counts > 0, counts, np.nan)[:, None]
-    return np.hstack([sums / np.sqrt(known), np.log(known)], dtype=np.float32)
-
-
-def _row_sums(tile: Tile, loadings: Floats) -> Floats:
-    sums = np.zeros((len(tile.counts), PATTERN_RANK), dtype=np.float32)
-    for columns in tile.columns:
-        add_vectors(sums, tile.rows, loadings, columns)
+        row_sums = np.zeros((len(tile.counts), PATTERN_RANK), dtype=np.float32)
+        for columns in tile.columns:
+            add_vectors(row_sums, tile.rows, loadings, columns)
+        if rows is not None:
+            rows[tile.span] = row_sums
+        row_sums /= np.maximum(tile.counts, 1)[:, None]
+        for columns in tile.columns:
+            add_vectors(sums, columns, row_sums, tile.rows)
     return sums
-
-
-def _add_to_columns(sums: Floats, tile: Tile, vectors: Floats) -> None:
-    for columns in tile.columns:
-        add_vectors(sums, columns, vectors.astype(np.float32), tile.rows)

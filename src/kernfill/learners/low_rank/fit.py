@@ -1,7 +1,7 @@
 """The course of a fit: a sample of the rows, then all rows, then the held-out cells as well."""
 
 import warnings
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -9,17 +9,16 @@ from kernfill.arrays import Bools, Floats
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import RelationFit
-from kernfill.learners.low_rank.factor import Factor
-from kernfill.learners.low_rank.features import PATTERN, SIDE
-from kernfill.learners.low_rank.plan import Plan, plan_for
-from kernfill.learners.low_rank.posterior import Beliefs
-from kernfill.learners.low_rank.predictor import LowRankPredictor
-from kernfill.learners.low_rank.prior import Prior
-from kernfill.learners.low_rank.stage import Block, Stage
-from kernfill.learners.low_rank.sweeps import State, row_beliefs, update_axis
+from kernfill.learners.low_rank.budget import block_count, budget_for, sample_stride
+from kernfill.learners.low_rank.features import PATTERN, SIDE, Describer, pattern_loadings, patterns
+from kernfill.learners.low_rank.posterior import Prior
+from kernfill.learners.low_rank.predictor import Factor, LowRankPredictor
+from kernfill.learners.low_rank.sweeps import Blocks, State, posteriors, update_axis
+from kernfill.learners.low_rank.targets import Targets
+from kernfill.learners.low_rank.tiles import Axes, Tile, cut_up
 from kernfill.learners.settings import Settings
-from kernfill.numerics.cluster import Held, hold
-from kernfill.numerics.linalg.moments import Layout
+from kernfill.numerics.cluster import hold
+from kernfill.numerics.linalg.moments import Packing
 from kernfill.numerics.parallel import Resources, blas_threads
 
 # A fit is carried over to all the cells only if it saw enough of them to stand for the rest.
@@ -27,6 +26,7 @@ _LEAST_CELLS_TO_CARRY = 20_000
 _LEAST_SHARE_TO_CARRY = 0.75
 
 
+@blas_threads(1)
 def fit_relation(
     observed: Observations, held_out: Bools, settings: Settings, resources: Resources
 ) -> RelationFit:
@@ -34,18 +34,14 @@ def fit_relation(
     if observed.absent_zero:
         raise InputError("low-rank least squares needs values, not a list of facts: give --value")
     _warn_of_unused(observed, settings)
-    fitter = _Fitter(observed, settings, plan_for(observed, settings, resources.memory), resources)
-    with blas_threads(1):
-        fitted = fitter.from_scratch(~held_out)
-        estimate = fitted.predictor.estimate(observed.cells[held_out], resources)
-        if len(estimate):
-            everything = np.ones(len(observed), dtype=bool)
-            seen = len(observed) - len(estimate)
-            if seen >= max(_LEAST_CELLS_TO_CARRY, _LEAST_SHARE_TO_CARRY * len(observed)):
-                fitted = fitter.carried(fitted, everything)
-            else:
-                fitted = fitter.from_scratch(everything)
-    return RelationFit(fitted.predictor, estimate, fitted.influence)
+    fit = _Fit(observed, ~held_out, settings, resources)
+    estimate = fit.predictor.estimate(observed.cells[held_out], resources)
+    everything, seen = np.ones(len(observed), dtype=bool), len(observed) - len(estimate)
+    if len(estimate) and seen >= max(_LEAST_CELLS_TO_CARRY, _LEAST_SHARE_TO_CARRY * len(observed)):
+        fit.carry_on(everything)
+    elif len(estimate):
+        fit = _Fit(observed, everything, settings, resources)
+    return RelationFit(fit.predictor, estimate, fit.influence)
 
 
 def _warn_of_unused(observed: Observations, settings: Settings) -> None:
@@ -61,106 +57,93 @@ def _warn_of_unused(observed: Observations, settings: Settings) -> None:
         warnings.warn(
             f"a relation of this size is fitted with low-rank kernels, without {', '.join(unused)}",
             KernfillWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
 
 
-@dataclass(frozen=True, eq=False)
-class _Fitted:
-    stage: Stage
-    """Without its cells, whose memory the next stage needs."""
-    state: State
-    predictor: LowRankPredictor
-    influence: dict[str, float]
+class _Fit:
+    """A fit from scratch to the chosen cells. `carry_on` can carry it on with more."""
 
+    def __init__(
+        self, observed: Observations, chosen: Bools, settings: Settings, resources: Resources
+    ) -> None:
+        self.observed, self.resources, self.axes = observed, resources, Axes(observed.shape)
+        self.budget = budget = budget_for(observed, settings, resources.memory)
+        rng = np.random.default_rng(settings.seed)
+        self.values = Targets.learn(observed.space, observed.codes, chosen, rng)
+        tiles = cut_up(observed, chosen, self.values, resources)
+        # Some of the rows, or all if they are few.
+        sample = tiles[:: sample_stride(self.axes, _cells(tiles))]
+        self.loadings = pattern_loadings(self.axes, sample, rng)
+        raw = patterns(self.axes, tiles, self.loadings)
+        self.describers = [
+            Describer.learn(observed.entities(at), one) for at, one in enumerate(raw)
+        ]
+        features = self._features(raw)
+        del raw
+        packing = Packing(budget.rank, self.values.outputs)
+        noise = None if settings.penalty is None else 1 / settings.penalty
+        self.state = State.first(self.axes, packing, [one.shape[1] for one in features], noise, rng)
+        if _cells(sample) == _cells(tiles):
+            self._finish(tiles, features, budget.first_sweeps, "fitting low-rank kernels")
+            return
+        boost = (_cells(tiles) / max(_cells(sample), 1)) ** 0.5
+        with self._held(sample, features) as held:
+            self._sweep(held, sample, features, budget.first_sweeps, "fitting a sample", boost)
+        self._finish(tiles, features, budget.later_sweeps + 1, "fitting all the rows")
 
-@dataclass(frozen=True, eq=False)
-class _Fitter:
-    observed: Observations
-    settings: Settings
-    plan: Plan
-    resources: Resources
+    def carry_on(self, chosen: Bools) -> None:
+        """Take more cells, read in the same way, so that the fit so far still holds."""
+        tiles = cut_up(self.observed, chosen, self.values, self.resources)
+        features = self._features(patterns(self.axes, tiles, self.loadings))
+        self._finish(tiles, features, self.budget.later_sweeps, "adding held-out cells")
 
-    def from_scratch(self, chosen: Bools) -> _Fitted:
-        rng = np.random.default_rng(self.settings.seed)
-        stage = Stage.first(self.observed, chosen, rng, self.resources)
-        layout = Layout(self.plan.rank, stage.values.outputs)
-        widths = [features.shape[1] for features in stage.features]
-        noise = None if self.settings.penalty is None else 1 / self.settings.penalty
-        state = State.first(stage.axes, layout, widths, noise, rng)
-        sample, sweeps = stage.sample(), self.plan.first_sweeps
-        if sample.cells == stage.cells:
-            return self._finish(stage, state, sweeps, "fitting low-rank kernels")
-        held: Held[Block, None]
-        with hold(sample.blocks(), self.resources) as held:
-            boost = (stage.cells / max(sample.cells, 1)) ** 0.5
-            state = self._sweep(held, sample, state, sweeps, "fitting a sample", boost)[0]
-        return self._finish(stage, state, self.plan.later_sweeps + 1, "fitting all the rows")
+    def _features(self, raw: list[Floats]) -> list[Floats]:
+        each = enumerate(self.describers)
+        return [one.features(self.observed.entities(axis), raw[axis]) for axis, one in each]
 
-    def carried(self, fitted: _Fitted, chosen: Bools) -> _Fitted:
-        """Go on from an earlier fit, with more cells."""
-        stage = fitted.stage.with_cells(self.observed, chosen, self.resources)
-        return self._finish(stage, fitted.state, self.plan.later_sweeps, "adding held-out cells")
+    def _held(self, tiles: list[Tile], features: list[Floats]) -> AbstractContextManager[Blocks]:
+        """Dealing the tiles out in turn balances the blocks, however the rows are ordered."""
+        pairs = [(tile, features[self.axes.row_axis][tile.span]) for tile in tiles]
+        count = min(block_count(self.axes, _cells(tiles)), len(pairs))
+        return hold([pairs[start::count] for start in range(count)], self.resources)
 
     def _sweep(
         self,
-        held: Held[Block, None],
-        stage: Stage,
-        state: State,
+        held: Blocks,
+        tiles: list[Tile],
+        features: list[Floats],
         sweeps: int,
         task: str,
         boost: float = 1.0,
-    ) -> tuple[State, dict[int, Floats]]:
-        """The new state, and by axis the squared errors of the columns."""
-        errors = {}
+    ) -> dict[int, Floats]:
+        """Returns, by axis, the squared errors of the columns."""
+        counts, errors = self.axes.by_axis(*self.axes.tallies(tiles)), {}
         for sweep in range(sweeps):
-            for axis in stage.axes.column_axes:
-                features, counts = stage.features[axis], stage.counts[axis]
-                state, errors[axis] = update_axis(
-                    held, state, axis, features, counts, boost, self.resources
+            for axis in self.axes.column_axes:
+                self.state, errors[axis] = update_axis(
+                    held, self.state, axis, features[axis], counts[axis], boost, self.resources
                 )
             self.resources.progress(task, sweep + 1, sweeps)
-        return state, errors
+        return errors
 
-    def _finish(self, stage: Stage, state: State, sweeps: int, task: str) -> _Fitted:
-        held: Held[Block, None]
-        with hold(stage.blocks(), self.resources) as held:
-            state, errors = self._sweep(held, stage, state, sweeps, task)
-            factors = _factors(held, stage, state, errors)
-        symmetric = self.observed.symmetric
-        predictor = LowRankPredictor(factors, state.likelihood, stage.values, symmetric)
-        sizes: dict[str, float] = {}
+    def _finish(self, tiles: list[Tile], features: list[Floats], sweeps: int, task: str) -> None:
+        counts = self.axes.by_axis(*self.axes.tallies(tiles))
+        with self._held(tiles, features) as held:
+            errors = self._sweep(held, tiles, features, sweeps, task)
+            found = posteriors(held, self.state, counts, errors)
+        factors, sizes = [], {}
         for axis, key in enumerate(self.observed.keys):
-            sizes |= _influence(key, factors[axis], state.priors[axis], stage.features[axis])
-        influence = {name: size / (sum(sizes.values()) or 1) for name, size in sizes.items()}
-        return _Fitted(replace(stage, tiles=[], features=[]), state, predictor, influence)
+            sides, describer = features[axis][:, SIDE], self.describers[axis]
+            factors.append(Factor.of(*found[axis], counts[axis], sides, describer))
+            sizes |= _influence(key, factors[axis], self.state.priors[axis], features[axis])
+        self.influence = {name: size / (sum(sizes.values()) or 1) for name, size in sizes.items()}
+        rest = self.state.likelihood, self.values, self.observed.symmetric
+        self.predictor = LowRankPredictor(tuple(factors), *rest)
 
 
-def _factors(
-    held: Held[Block, None], stage: Stage, state: State, errors: dict[int, Floats]
-) -> tuple[Factor, ...]:
-    axes, likelihood, layout = stage.axes, state.likelihood, state.likelihood.layout
-    moments = {axis: state.columns[axes.place(axis)] for axis in axes.column_axes}
-    seconds: dict[int, Floats] = {
-        axis: (stage.counts[axis] / max(stage.cells, 1)).astype(np.float32) @ layout.second(rows)
-        for axis, rows in moments.items()
-    }
-
-    def metric(axis: int) -> Floats:
-        """The mean Gram matrix of a cell, taking the other axes as independent."""
-        others = np.prod([second for other, second in seconds.items() if other != axis], axis=0)
-        return layout.unpacked(others * likelihood.readout_gram / layout.outputs)
-
-    rows, row_total = row_beliefs(held, state, metric(axes.row_axis))
-    seconds[axes.row_axis] = row_total / max(stage.cells, 1)
-    factors = []
-    for axis, (counts, describer) in enumerate(zip(stage.counts, stage.describers, strict=True)):
-        beliefs = rows
-        if axis != axes.row_axis:
-            beliefs = Beliefs.of(likelihood, moments[axis], errors[axis], counts, metric(axis))
-        sides, second = stage.features[axis][:, SIDE], layout.unpacked(seconds[axis])
-        factors.append(Factor.of(beliefs, counts, sides, describer, metric(axis), second))
-    return tuple(factors)
+def _cells(tiles: list[Tile]) -> int:
+    return sum(map(len, tiles))
 
 
 def _influence(key: str, factor: Factor, prior: Prior, features: Floats) -> dict[str, float]:
@@ -168,7 +151,7 @@ def _influence(key: str, factor: Factor, prior: Prior, features: Floats) -> dict
     some = slice(0, len(factor), max(1, len(factor) // 10_000))
     coefficients, features = prior.coefficients, features[some]
     parts = {
-        f"{key}: its values": factor.beliefs.vectors[some] - features @ coefficients,
+        f"{key}: its values": factor.posteriors.vectors[some] - features @ coefficients,
         f"{key}: which cells it has": features[:, PATTERN] @ coefficients[PATTERN],
     }
     if features[:, SIDE].size:

@@ -1,4 +1,4 @@
-"""Answers from the vectors of a cell's entities."""
+"""The fitted low-rank model: a factor for each axis, and answers from the vectors of a cell."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -7,18 +7,92 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import swapped, with_mirror_images
-from kernfill.data.observations import Cells, Observations
+from kernfill.data.observations import Cells, Entities, Observations
 from kernfill.learners.base import Estimate, Source
-from kernfill.learners.low_rank.factor import Factor
-from kernfill.learners.low_rank.features import with_constant
-from kernfill.learners.low_rank.posterior import Beliefs, Likelihood
+from kernfill.learners.low_rank.features import Describer, with_constant
+from kernfill.learners.low_rank.posterior import Likelihood, Posteriors, Prior
+from kernfill.learners.low_rank.targets import Targets
 from kernfill.learners.low_rank.tiles import TILE_ROWS
-from kernfill.learners.low_rank.values import Values
-from kernfill.numerics.linalg.moments import add_moments
+from kernfill.numerics.linalg.moments import Packing, add_moments
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
+_SAMPLE_ENTITIES = 50_000
 _CELLS_PER_PIECE = 8192
+
+
+@stored("low_rank.factor")
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """Arrays have a row for each entity and a last one, which `UNKNOWN` indexes, for any other."""
+
+    posteriors: Posteriors
+    sources: Ints
+    describer: Describer
+    prior: Prior
+    """Of an entity of which only the side information is known."""
+    metric: Floats
+    """u'Mu is the mean square that a vector u gives a typical cell."""
+    typical_covariance: Floats
+    """The mean posterior covariance over the cells. An entity's is taken as a multiple of it."""
+
+    @classmethod
+    def of(
+        cls,
+        posteriors: Posteriors,
+        metric: Floats,
+        second: Floats,
+        counts: Ints,
+        sides: Floats,
+        describer: Describer,
+    ) -> "Factor":
+        """From arrays without the last row. `second` is the mean of E[uu'] over the cells."""
+        vectors, seen = posteriors.vectors, np.flatnonzero(counts)
+        outer = (vectors.T * (counts / max(counts.sum(), 1))) @ vectors
+        sizes, directions = np.linalg.eigh(second - outer)
+        covariance = directions * np.maximum(sizes, 0) @ directions.T
+        some = seen[:: 1 + len(seen) // _SAMPLE_ENTITIES]
+        features = with_constant(sides[some])
+        prior = Prior.for_new_entities(features, vectors[some], counts[some], covariance)
+        factor = cls(posteriors[:0], np.zeros(0, np.int8), describer, prior, metric, covariance)
+        factor = factor._extended(0, sides)
+        factor.posteriors.put(seen, posteriors[seen])
+        factor.sources[seen] = Source.MODEL
+        return factor
+
+    def __len__(self) -> int:
+        return len(self.sources) - 1
+
+    def grown(self, entities: Entities) -> "Factor":
+        """A copy that has all these entities, the new ones at their priors."""
+        sides = self.describer.side(entities, np.arange(len(self), len(entities)))
+        return self._extended(len(self), sides)
+
+    def _extended(self, kept: int, sides: Floats) -> "Factor":
+        sides = np.vstack([sides, np.zeros((1, sides.shape[1]), np.float32)])
+        vectors = with_constant(sides) @ self.prior.coefficients
+        variance = np.sum(self.prior.covariance * self.metric)
+        ones = np.ones(len(sides), dtype=np.float32)
+        new = Posteriors(vectors.astype(np.float32), np.float32(variance) * ones, ones)
+        # Missing side information counts as average, which makes every component zero.
+        described = np.where(sides.any(axis=1), Source.FEATURES, Source.BASELINE)
+        sources = np.concatenate([self.sources[:kept], described.astype(np.int8)])
+        return replace(
+            self, posteriors=Posteriors.joined([self.posteriors[:kept], new]), sources=sources
+        )
+
+    def moments(self, entities: Ints, packing: Packing) -> Floats:
+        typical = max(float(np.sum(self.typical_covariance * self.metric)), 1e-12)
+        multiples = self.posteriors.variances[entities, None] / np.float32(typical)
+        covariances = multiples * packing.packed(self.typical_covariance).astype(np.float32)
+        return packing.moments(self.posteriors.vectors[entities], covariances)
+
+    def kernel_vectors(self) -> Floats:
+        """The distance between two is the typical difference between the entities' predictions."""
+        sizes, directions = np.linalg.eigh(self.metric)
+        root = directions * np.sqrt(np.maximum(sizes, 0))
+        centred = self.posteriors.vectors[:-1] - self.posteriors.vectors[-1]
+        return np.asarray(centred @ root.astype(np.float32))
 
 
 @stored("low_rank.predictor")
@@ -27,7 +101,7 @@ class LowRankPredictor:
     factors: tuple[Factor, ...]
     """One for each axis. Axes that share their entities give each a vector for either role."""
     likelihood: Likelihood
-    values: Values
+    values: Targets
     symmetric: tuple[int, int] | None
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
@@ -54,8 +128,8 @@ class LowRankPredictor:
     def score_grid(self, axis: int, entities: Ints, resources: Resources) -> Floats:
         """For two axes: these entities, by all those of the other axis, by `space.size`."""
         sides = [(axis, 1 - axis), (1 - axis, axis)] if self.symmetric else [(axis, 1 - axis)]
-        own = np.hstack([self.factors[near].beliefs.vectors[entities] for near, _ in sides])
-        others = np.hstack([self.factors[far].beliefs.vectors[:-1] for _, far in sides])
+        own = np.hstack([self.factors[near].posteriors.vectors[entities] for near, _ in sides])
+        others = np.hstack([self.factors[far].posteriors.vectors[:-1] for _, far in sides])
         readout = np.tile(self._readout, len(sides)) / np.float32(len(sides))
         weighted = (own[:, None, :] * readout).reshape(-1, own.shape[1])
         standard = (weighted @ others.T).reshape(len(own), len(readout), len(others))
@@ -83,7 +157,7 @@ class LowRankPredictor:
 
     def _solve_in_place(self, more: Observations, axis: int, index: Ints, targets: Floats) -> None:
         """Give the entities of one axis in these cells their posteriors, from those cells alone."""
-        layout, factor = self.likelihood.layout, self.factors[axis]
+        packing, factor = self.likelihood.packing, self.factors[axis]
         entities, into, counts = np.unique(index[:, axis], return_inverse=True, return_counts=True)
         into = into.astype(np.int32)
         tables: list[Floats] = []
@@ -91,15 +165,15 @@ class LowRankPredictor:
         for other in np.delete(np.arange(len(self.factors)), axis):
             met, at = np.unique(index[:, other], return_inverse=True)
             places.append(at + sum(map(len, tables)))
-            tables.append(self.factors[other].moments(met, layout))
+            tables.append(self.factors[other].moments(met, packing))
         table, rest = np.vstack(tables), np.array(places, dtype=np.int32)
-        sums = layout.zero_sums(len(entities))
-        add_moments(sums, into, table, rest[0], table, rest[1:], targets, layout.mean_start)
+        sums = packing.zero_sums(len(entities))
+        add_moments(sums, into, table, rest[0], table, rest[1:], targets, packing.mean_start)
 
         features = with_constant(factor.describer.side(more.entities(axis), entities))
         moments, errors = self.likelihood.solve(sums, features, factor.prior)
-        beliefs = Beliefs.of(self.likelihood, moments, errors, counts, factor.metric)
-        factor.beliefs.put(entities, beliefs)
+        posteriors = Posteriors.of(self.likelihood, moments, errors, counts, factor.metric)
+        factor.posteriors.put(entities, posteriors)
         factor.sources[entities] = Source.MODEL
 
     @property
@@ -111,12 +185,11 @@ class LowRankPredictor:
         return list(zip(self.factors, index.T, strict=True))
 
     def _products(self, index: Ints) -> Floats:
-        vectors = (factor.beliefs.vectors.take(at, axis=0) for factor, at in self._along(index))
+        vectors = (factor.posteriors.vectors.take(at, axis=0) for factor, at in self._along(index))
         return reduce(np.multiply, vectors)
 
     def _variances(self, index: Ints) -> Floats:
         along = self._along(index)
-        noises = np.prod([factor.beliefs.noises[at] for factor, at in along], axis=0)
-        doubts = np.sum([factor.beliefs.doubts[at] for factor, at in along], axis=0)
-        variances: Floats = self.likelihood.noise * noises + doubts
-        return variances
+        noises = np.prod([factor.posteriors.noises[at] for factor, at in along], axis=0)
+        variances = np.sum([factor.posteriors.variances[at] for factor, at in along], axis=0)
+        return np.asarray(self.likelihood.noise * noises + variances)

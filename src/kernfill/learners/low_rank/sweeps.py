@@ -20,15 +20,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.low_rank.posterior import Beliefs, Likelihood
-from kernfill.learners.low_rank.prior import Evidence, Prior, first_prior, first_roles
-from kernfill.learners.low_rank.stage import Block
+from kernfill.learners.low_rank.posterior import (
+    Likelihood,
+    Posteriors,
+    Prior,
+    Statistics,
+    first_prior,
+    first_roles,
+)
 from kernfill.learners.low_rank.tiles import TILE_ROWS, Axes, Tile
 from kernfill.numerics.cluster import Held
-from kernfill.numerics.linalg.moments import Layout, add_moments
+from kernfill.numerics.linalg.moments import Packing, add_moments
 from kernfill.numerics.parallel import Resources
 
-_FIRST_NOISE = 0.4
+Block = list[tuple[Tile, Floats]]
+"""Tiles, each with the features of its rows."""
+Blocks = Held[Block, None]
+
+_FIRST_NOISE = 0.4  # of the variance: with less, the first sweeps would fit noise
 # Below this, float32 sums would be too coarse for the systems that they define.
 _LEAST_NOISE = 1e-3
 
@@ -49,42 +58,42 @@ class State:
     def first(
         cls,
         axes: Axes,
-        layout: Layout,
-        feature_counts: list[int],
+        packing: Packing,
+        widths: list[int],
         noise: float | None,
         rng: np.random.Generator,
     ) -> "State":
-        roles = first_roles(len(axes.shape), layout.rank, layout.outputs)
+        roles = first_roles(len(axes.shape), packing.rank, packing.outputs)
         is_bias = roles.sum(axis=1) == 1
-        priors = tuple(first_prior(roles, axis, count) for axis, count in enumerate(feature_counts))
+        priors = tuple(first_prior(roles, axis, count) for axis, count in enumerate(widths))
         means = []
         for axis in axes.column_axes:
             deviations = np.sqrt(np.diag(priors[axis].covariance)) * (roles[:, axis] & ~is_bias)
-            draws = rng.normal(size=(axes.shape[axis], layout.rank))
+            draws = rng.normal(size=(axes.shape[axis], packing.rank))
             means.append(priors[axis].coefficients[0] + draws * deviations)
-        readout = np.ones((1, layout.rank))
-        if layout.outputs > 1:
-            readout = rng.normal(size=(layout.outputs, layout.rank))
-            leading = np.eye(layout.outputs, int(is_bias.sum()) // len(axes.shape))
-            readout[:, is_bias] = leading.repeat(len(axes.shape), axis=1) * np.sqrt(layout.outputs)
+        readout = np.ones((1, packing.rank))
+        if packing.outputs > 1:
+            readout = rng.normal(size=(packing.outputs, packing.rank))
+            leading = np.eye(packing.outputs, int(is_bias.sum()) // len(axes.shape))
+            readout[:, is_bias] = leading.repeat(len(axes.shape), axis=1) * np.sqrt(packing.outputs)
         readout = readout.astype(np.float32)
         first_noise = _FIRST_NOISE if noise is None else max(noise, _LEAST_NOISE)
-        likelihood = Likelihood(readout, layout.packed(readout.T @ readout), first_noise)
-        columns = layout.moments(np.vstack(means), np.zeros(layout.triangle, np.float32))
+        likelihood = Likelihood(readout, packing.packed(readout.T @ readout), first_noise)
+        columns = packing.moments(np.vstack(means), np.zeros(packing.triangle, np.float32))
         return cls(axes, likelihood, priors, priors, columns, noise is None)
 
 
 @dataclass(frozen=True, eq=False)
 class _Summary:
     sums: Floats
-    evidence: Evidence
+    statistics: Statistics
 
     def __add__(self, other: "_Summary") -> "_Summary":
-        return _Summary(self.sums + other.sums, self.evidence + other.evidence)
+        return _Summary(self.sums + other.sums, self.statistics + other.statistics)
 
 
 def update_axis(
-    held: Held[Block, None],
+    held: Blocks,
     state: State,
     axis: int,
     features: Floats,
@@ -98,70 +107,91 @@ def update_axis(
     components that only all the cells can support, and later sweeps would not revive them.
     """
     axes, likelihood = state.axes, state.likelihood
-    layout = likelihood.layout
+    packing = likelihood.packing
     summary = held.ask(_summarise, (state, axis))
     sums = summary.sums
     sums *= np.float32(boost)
-    columns = layout.zero_moments(len(state.columns))
+    columns = packing.zero_moments(len(state.columns))
     columns[:] = state.columns
     moments, errors = columns[axes.place(axis)], np.empty(len(counts))
 
-    def solve(start: int) -> Evidence:
+    def solve(start: int) -> Statistics:
         at = slice(start, start + TILE_ROWS)
         moments[at], errors[at] = likelihood.solve(sums[at], features[at], prior)
-        return Evidence.of(layout, features[at], moments[at], counts[at] > 0)
+        return Statistics.of(packing, features[at], moments[at], counts[at] > 0)
 
     prior = state.priors[axis]
     first, *others = resources.map(solve, range(0, len(counts), TILE_ROWS))
     priors = list(state.priors)
-    for at, evidence in (axes.row_axis, summary.evidence), (axis, sum(others, first)):
-        priors[at] = priors[at].learned(evidence, state.first_priors[at])
+    for at, statistics in (axes.row_axis, summary.statistics), (axis, sum(others, first)):
+        priors[at] = priors[at].learned(statistics, state.first_priors[at])
     likelihood = likelihood.with_readout_learned(sums, moments)
     if state.learns_noise:
         # One cell's worth of the first guess keeps a fit to very few cells from claiming no noise.
-        noise = (errors.sum() / boost / layout.outputs + _FIRST_NOISE) / (counts.sum() + 1)
+        noise = (errors.sum() / boost / packing.outputs + _FIRST_NOISE) / (counts.sum() + 1)
         likelihood = replace(likelihood, noise=max(float(noise), _LEAST_NOISE))
     return replace(state, likelihood=likelihood, priors=tuple(priors), columns=columns), errors
 
 
-def row_beliefs(held: Held[Block, None], state: State, metric: Floats) -> tuple[Beliefs, Floats]:
-    """The rows' beliefs, in order, and the sum over all cells of their row's second moment."""
-    parts = sorted(held.ask(_believe, (state, metric)), key=lambda part: part[0])
-    return Beliefs.joined([part[1] for part in parts]), np.sum([part[2] for part in parts], axis=0)
+def posteriors(
+    held: Blocks, state: State, counts: list[Ints], errors: dict[int, Floats]
+) -> list[tuple[Posteriors, Floats, Floats]]:
+    """For each axis: its entities' posteriors, its metric, and the mean E[uu'] of a cell."""
+    axes, likelihood, packing = state.axes, state.likelihood, state.likelihood.packing
+    moments = {axis: state.columns[axes.place(axis)] for axis in axes.column_axes}
+    cells = max(counts[0].sum(), 1)
+    seconds = {
+        axis: (counts[axis] / cells).astype(np.float32) @ packing.second(rows)
+        for axis, rows in moments.items()
+    }
+
+    def metric(axis: int) -> Floats:
+        """The mean Gram matrix of a cell, taking the other axes as independent."""
+        others = np.prod([second for other, second in seconds.items() if other != axis], axis=0)
+        return packing.unpacked(others * likelihood.readout_gram / packing.outputs)
+
+    parts = sorted(
+        held.ask(_row_posteriors, (state, metric(axes.row_axis))), key=lambda part: part[0]
+    )
+    seconds[axes.row_axis] = np.sum([part[2] for part in parts], axis=0) / cells
+    found = {axes.row_axis: Posteriors.joined([part[1] for part in parts])}
+    for axis, rows in moments.items():
+        found[axis] = Posteriors.of(likelihood, rows, errors[axis], counts[axis], metric(axis))
+    return [(found[axis], metric(axis), packing.unpacked(seconds[axis])) for axis in sorted(found)]
 
 
 def _solve_rows(tile: Tile, features: Floats, state: State) -> tuple[Floats, Floats]:
-    layout = state.likelihood.layout
-    sums = layout.zero_sums(len(features))
+    packing = state.likelihood.packing
+    sums = packing.zero_sums(len(features))
     first, rest = tile.columns[0], tile.columns[1:]
     columns = state.columns
-    add_moments(sums, tile.rows, columns, first, columns, rest, tile.targets, layout.mean_start)
+    add_moments(sums, tile.rows, columns, first, columns, rest, tile.targets, packing.mean_start)
     return state.likelihood.solve(sums, features, state.priors[state.axes.row_axis])
 
 
 def _summarise(block: Block, _: None, shared: tuple[State, int]) -> _Summary:
     state, axis = shared
-    layout, position = state.likelihood.layout, state.axes.column_axes.index(axis)
-    sums, evidences = layout.zero_sums(state.axes.shape[axis]), []
+    packing, position = state.likelihood.packing, state.axes.column_axes.index(axis)
+    sums, each = packing.zero_sums(state.axes.shape[axis]), []
     for tile, features in block:
         rows = _solve_rows(tile, features, state)[0]
-        evidences.append(Evidence.of(layout, features, rows, tile.counts > 0))
+        each.append(Statistics.of(packing, features, rows, tile.counts > 0))
         into = tile.columns[position] - np.int32(state.axes.place(axis).start)
         rest = np.delete(tile.columns, position, axis=0)
         add_moments(
-            sums, into, rows, tile.rows, state.columns, rest, tile.targets, layout.mean_start
+            sums, into, rows, tile.rows, state.columns, rest, tile.targets, packing.mean_start
         )
-    return _Summary(sums, sum(evidences[1:], evidences[0]))
+    return _Summary(sums, sum(each[1:], each[0]))
 
 
-def _believe(
+def _row_posteriors(
     block: Block, _: None, shared: tuple[State, Floats]
-) -> list[tuple[int, Beliefs, Floats]]:
+) -> list[tuple[int, Posteriors, Floats]]:
     state, metric = shared
-    parts: list[tuple[int, Beliefs, Floats]] = []
+    parts: list[tuple[int, Posteriors, Floats]] = []
     for tile, features in block:
         moments, errors = _solve_rows(tile, features, state)
-        beliefs = Beliefs.of(state.likelihood, moments, errors, tile.counts, metric)
-        second = tile.counts.astype(np.float32) @ state.likelihood.layout.second(moments)
-        parts.append((tile.span.start, beliefs, second.astype(np.float64)))
+        posteriors = Posteriors.of(state.likelihood, moments, errors, tile.counts, metric)
+        second = tile.counts.astype(np.float32) @ state.likelihood.packing.second(moments)
+        parts.append((tile.span.start, posteriors, second.astype(np.float64)))
     return parts

@@ -5,48 +5,49 @@ one axis after another. Within a tile the cells are sorted by column, so that th
 are read once, in order.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.indices import with_mirror_images
+from kernfill.data.observations import Observations
+from kernfill.learners.low_rank.targets import Targets
 from kernfill.numerics.cluster import row_ranges
 from kernfill.numerics.linalg.moments import sort_into_groups
 from kernfill.numerics.parallel import Resources
 
 TILE_ROWS = 512
-_LEAST_TILES = 8
-_TILE_CELLS = 250_000
+_LEAST_TILES, _TILE_CELLS = 8, 250_000  # so that threads and workers get like shares
 _CELLS_PER_COUNT = 4_000_000
 
+Array = TypeVar("Array", bound=np.ndarray[Any, Any])
 
-@dataclass(frozen=True)
+
 class Axes:
-    shape: tuple[int, ...]
-    row_axis: int
-
-    @classmethod
-    def of(cls, shape: tuple[int, ...]) -> "Axes":
-        return cls(shape, int(np.argmax(shape)))
-
-    @property
-    def rows(self) -> int:
-        return self.shape[self.row_axis]
-
-    @property
-    def columns(self) -> int:
-        return sum(self.shape) - self.rows
-
-    @property
-    def column_axes(self) -> list[int]:
-        return [axis for axis in range(len(self.shape)) if axis != self.row_axis]
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape, self.row_axis = shape, int(np.argmax(shape))
+        self.rows, self.columns = max(shape), sum(shape) - max(shape)
+        self.column_axes = [axis for axis in range(len(shape)) if axis != self.row_axis]
 
     def place(self, axis: int) -> slice:
         """Where the entities of a column axis lie among all columns."""
         start = sum(self.shape[other] for other in self.column_axes if other < axis)
         return slice(start, start + self.shape[axis])
+
+    def by_axis(self, rows: Array, columns: Array) -> list[Array]:
+        every = range(len(self.shape))
+        return [rows if axis == self.row_axis else columns[self.place(axis)] for axis in every]
+
+    def tallies(self, tiles: list["Tile"]) -> tuple[Ints, Ints]:
+        """The number of cells of each row, and of each column."""
+        rows, columns = np.zeros(self.rows, np.int64), np.zeros(self.columns, np.int64)
+        for tile in tiles:
+            rows[tile.span] = tile.counts
+            np.add.at(columns, tile.columns.ravel(), 1)
+        return rows, columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +66,11 @@ class Tile:
 
 
 def cut_up(
-    axes: Axes,
-    index: Ints,
-    chosen: Bools,
-    targets_of: Callable[[Ints], Floats],
-    resources: Resources,
+    observed: Observations, chosen: Bools, values: Targets, resources: Resources
 ) -> list[Tile]:
     """Tiles of the chosen cells, which cover every row in order."""
+    index, origins = with_mirror_images(observed.cells.index, observed.symmetric)
+    axes, chosen = Axes(observed.shape), chosen if origins is None else chosen[origins]
     rows = index[:, axes.row_axis]
     counts = _count(rows, chosen, axes.rows)
     edges = _edges(counts)
@@ -89,19 +88,11 @@ def cut_up(
         places = places.take(by_column, axis=0)
         columns = np.ascontiguousarray(places.T[axes.column_axes] + offsets)
         local = places[:, axes.row_axis] - np.int32(span.start)
-        return Tile(span, counts[span], local, columns, targets_of(cells).take(by_column, axis=0))
+        codes = observed.codes.take(cells if origins is None else origins[cells], axis=0)
+        targets = values.targets(observed.space.embed(codes)).take(by_column, axis=0)
+        return Tile(span, counts[span], local, columns, targets)
 
     return resources.map(tile, range(len(spans)))
-
-
-def cells_per_entity(axes: Axes, tiles: list[Tile]) -> list[Ints]:
-    """For each axis."""
-    rows, columns = np.zeros(axes.rows, np.int64), np.zeros(axes.columns, np.int64)
-    for tile in tiles:
-        rows[tile.span] = tile.counts
-        np.add.at(columns, tile.columns.ravel(), 1)
-    every_axis = range(len(axes.shape))
-    return [rows if axis == axes.row_axis else columns[axes.place(axis)] for axis in every_axis]
 
 
 def _count(entities: Ints, chosen: Bools, size: int) -> Ints:

@@ -10,7 +10,6 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats
 from kernfill.data.observations import Entities
-from kernfill.data.spaces import Number
 from kernfill.data.table import Table
 from kernfill.kernels import Substring
 from kernfill.learners.similarity.distances import (
@@ -20,7 +19,8 @@ from kernfill.learners.similarity.distances import (
     unit_rows,
 )
 
-# Each piece gets weights of its own, so wide tables are pooled into a few pieces.
+# Each piece gets weights of its own, so wide tables are pooled into a few pieces. A loaded
+# model finds its pieces again, so these constants are part of the file format.
 _MOST_SEPARATE_FLAGS = 4
 _MOST_SEPARATE_COLUMNS = 10
 _STRING_KERNEL = Substring(length=3, repeats=False)
@@ -113,7 +113,7 @@ def _groups(table: Table, fitted: int) -> list[list[int]]:
         codes = table.codes[:fitted, column]
         distinct = len(np.unique(codes[~np.isnan(codes)]))
         if distinct > 1:
-            kind = flags if distinct == 2 else numbers if isinstance(space, Number) else labels
+            kind = flags if distinct == 2 else numbers if space.ordered else labels
             kind.append(column)
     groups = []
     for kind in (numbers, labels, flags):
@@ -134,7 +134,7 @@ def _embedded(table: Table, column: int, fitted: int) -> Floats:
     """Numbers by rank, which tames skew and outliers, and labels one-hot; gaps at the mean."""
     codes, space = table.codes[:, column], table.spaces[column]
     known = ~np.isnan(codes)
-    if isinstance(space, Number):
+    if space.ordered:
         seen = np.sort(codes[:fitted][known[:fitted]])
         ranks = np.searchsorted(seen, codes) + np.searchsorted(seen, codes, side="right")
         points = (ranks / len(seen))[:, None].astype(np.float32)

@@ -12,7 +12,7 @@ from scipy import sparse
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.numerics.solvers.factors import distinct_rows
 
-_DENSE_ABOVE = 0.025
+_DENSE_ABOVE = 0.025  # the share of entries at which BLAS overtakes sparse products
 _ENTRIES_PER_BLOCK = 4_000_000
 
 

@@ -1,9 +1,19 @@
 """The learners of relations: plainer names, and the constants that their answers depend on."""
 
-from kernfill.model.migrations import Graph
+from kernfill.model.migrations import Graph, Record
 
 
 def migrate(graph: Graph) -> None:
+    distances = Record("least_squares.distances", value_prior=10, rarity_prior=5, pattern_rank=20)
+    graph.add_fields("least_squares.design", distances=distances)
+    graph.add_fields("least_squares.reciprocity", most_strength=0.8)
+    graph.add_fields("least_squares.spread", noise_cells=5, halving_cells=3)
+
+    graph.add_fields("low_rank.likelihood", noise_cells=12)
+    graph.rename_fields("low_rank.beliefs", doubts="variances")
+    graph.rename_fields("low_rank.factor", beliefs="posteriors")
+    graph.rename_class("low_rank.beliefs", "low_rank.posteriors")
+
     for scorer in graph.records("network.scorer"):
         scorer["seed"] = scorer["plan"]["seed"]
     unused = "seed", "folds", "episodes", "ones", "landmarks", "graded_cells"

@@ -3,9 +3,6 @@
 On a line this kernel factorises, so one pass each way over the sorted points does the whole sum.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
@@ -15,32 +12,22 @@ from kernfill.numerics.linalg.compiled import compiled
 _FARTHEST = 30.0
 
 
-@dataclass(frozen=True, eq=False)
 class Timeline:
     """Source points, each with a group and a time. One whose time is NaN is unlike any other."""
 
-    groups: Ints
-    times: Floats
-    scales: Floats
-
-    @cached_property
-    def _order(self) -> Ints:
-        known = np.flatnonzero(~np.isnan(self.times))
-        return known[np.lexsort((self.times[known], self.groups[known]))]
-
-    @cached_property
-    def _steps(self) -> Floats:
-        """Points by scales: the kernel between each sorted point and the one before."""
-        groups, times = self.groups[self._order], self.times[self._order]
-        return self._kernel(np.arange(len(times)) - 1, groups, times)
+    def __init__(self, groups: Ints, times: Floats, scales: Floats) -> None:
+        self.groups, self.times, self.scales = groups, times, scales
+        known = np.flatnonzero(~np.isnan(times))
+        self._order = order = known[np.lexsort((times[known], groups[known]))]
+        # Points by scales: the kernel between each sorted point and the one before.
+        self._steps = self._kernel(np.arange(len(order)) - 1, groups[order], times[order])
 
     def product(self, coefficients: Floats, weights: Floats) -> Floats:
         """The weighted sum over scales at the sources. Coefficients are points by channels."""
-        sorted_coefficients = coefficients[self._order].astype(np.float64)
-        sums = np.empty_like(sorted_coefficients)
-        _weighted_sums(self._steps, np.ascontiguousarray(sorted_coefficients), weights, sums)
+        ordered = np.ascontiguousarray(coefficients[self._order], dtype=np.float64)
         product = np.zeros(coefficients.shape)
-        product[self._order] = sums
+        both = np.einsum("s,dspc->pc", weights, _running_sums(self._steps, ordered))
+        product[self._order] = both - weights.sum() * ordered
         return product
 
     def at(self, coefficients: Floats, groups: Ints, times: Floats) -> Floats:
@@ -83,15 +70,3 @@ def _running_sums(steps: Floats, coefficients: Floats) -> Floats:
                 sums[1, scale, mirrored, channel] = falling
                 falling *= steps[mirrored, scale]
     return sums
-
-
-@compiled
-def _weighted_sums(steps: Floats, coefficients: Floats, weights: Floats, sums: Floats) -> None:
-    running = _running_sums(steps, coefficients)
-    for point in range(len(steps)):
-        for channel in range(coefficients.shape[1]):
-            total = 0.0
-            for scale in range(len(weights)):
-                both = running[0, scale, point, channel] + running[1, scale, point, channel]
-                total += weights[scale] * (both - coefficients[point, channel])
-            sums[point, channel] = total

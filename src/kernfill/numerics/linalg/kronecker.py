@@ -11,7 +11,6 @@ cheaper route; those in float64 keep their precision, by BLAS.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
@@ -28,18 +27,17 @@ _CALL_COST = 4_000_000
 _ROWS_PER_PAIR_OF_BLOCKS = 1000
 
 
-@dataclass(frozen=True, eq=False)
 class Sample:
-    """Some cells of a grid. It keeps the orders that products need, so build it once."""
+    """Some cells of a grid: `index` is cells by axes, and a cell may repeat.
 
-    index: Ints
-    """Cells by axes. A cell may repeat."""
-    shape: tuple[int, ...]
-    _patterns: dict[tuple[tuple[int, ...], tuple[int, ...]], Pattern] = field(
-        default_factory=dict, init=False, repr=False
-    )
-    _shadows: dict[tuple[int, ...], "Sample"] = field(default_factory=dict, init=False, repr=False)
-    _doubles: dict[tuple[int, int], "Sample"] = field(default_factory=dict, init=False, repr=False)
+    It keeps the orders that products need, so build it once.
+    """
+
+    def __init__(self, index: Ints, shape: tuple[int, ...]) -> None:
+        self.index, self.shape = index, shape
+        self._patterns: dict[tuple[tuple[int, ...], tuple[int, ...]], Pattern] = {}
+        self._shadows: dict[tuple[int, ...], Sample] = {}
+        self._doubles: dict[tuple[int, int], Sample] = {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -69,9 +67,7 @@ class Sample:
         key = tuple(row_axes), tuple(column_axes)
         if key not in self._patterns:
             rows = prod(self.shape[axis] for axis in row_axes)
-            self._patterns[key] = Pattern(
-                self._ravelled(row_axes), self._ravelled(column_axes), rows
-            )
+            self._patterns[key] = Pattern(self._ravelled(key[0]), self._ravelled(key[1]), rows)
         return self._patterns[key]
 
     def scattered(self, values: Floats) -> Floats:
@@ -114,9 +110,7 @@ def kronecker_product(
     targets: Sample,
     resources: Resources,
 ) -> Floats:
-    """The product at the targets. Coefficients are a vector, or cells by channels."""
-    if coefficients.ndim == 1:
-        return kronecker_product(kernels, sources, coefficients[:, None], targets, resources)[:, 0]
+    """The product at the targets. Both it and the coefficients are cells by channels."""
     if not _sparse_is_cheaper(kernels, sources, len(targets), coefficients.shape[1]):
         return targets.gathered(_dense_grid(kernels, sources, coefficients))
     *middle, last, first = _by_length(sources.shape)
@@ -170,7 +164,7 @@ def kronecker_gradient(
     return gradient
 
 
-def slice_products(sample: Sample, values: Floats, axis: int, resources: Resources) -> Floats:
+def slice_products(sample: Sample, values: Floats, axis: int) -> Floats:
     """Inner products between the slices along one axis of the scattered values, in float32."""
     length = sample.shape[axis]
     values = values.astype(np.float32, copy=False)
@@ -181,7 +175,7 @@ def slice_products(sample: Sample, values: Floats, axis: int, resources: Resourc
     products = np.zeros((length, length), dtype=np.float32)
     for channel in values.T:
         columns = np.moveaxis(sample.scattered(channel[:, None])[0], axis, -1)
-        products += pattern.times(channel, columns.reshape(-1, length), resources)
+        products += pattern.times(channel, columns.reshape(-1, length), Resources())
     return products
 
 

@@ -21,7 +21,7 @@ def _runs(length: int) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Packing:
     """Where things lie in rows of moments and of sums, for values of `outputs` coordinates."""
 
     rank: int

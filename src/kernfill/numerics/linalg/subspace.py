@@ -6,8 +6,8 @@ import numpy as np
 
 from kernfill.arrays import Floats
 
-_OVERSAMPLING = 8
-_PASSES = 3
+# More of either is more exact, and slower. Loaded models rebuild their kernels with these.
+_OVERSAMPLING, _PASSES = 8, 3
 
 
 def leading_factor(product: Callable[[Floats], Floats], size: int, rank: int) -> Floats:

@@ -3,9 +3,11 @@
 It minimises a loss, of which each step may see a different, noisy gradient.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
+
+from kernfill.arrays import Floats
 
 # Short memories, since there are few steps and the gradient changes much in each.
 _MOMENTUM = 0.7
@@ -13,21 +15,15 @@ _SQUARES_MOMENTUM = 0.9
 _LAST_RATE_SHARE = 0.25
 
 
-def adam(
-    gradient: Callable[[dict[str, float]], Mapping[str, float]],
-    start: Mapping[str, float],
-    steps: int,
-    rate: float,
-) -> dict[str, float]:
-    """Take steps of about `rate` at first, then shorter ones. A gradient left out is zero."""
-    point = np.array(list(start.values()), dtype=float)
+def adam(gradient: Callable[[Floats], Floats], start: Floats, steps: int, rate: float) -> Floats:
+    """From the vector `start`, take steps of about `rate` at first, then shorter ones."""
+    point = np.array(start, dtype=float)
     mean, squares = np.zeros_like(point), np.zeros_like(point)
     for step in range(1, steps + 1):
-        named = gradient(dict(zip(start, point.tolist(), strict=True)))
-        slope = np.array([named.get(name, 0.0) for name in start])
+        slope = gradient(point.copy())
         mean += (1 - _MOMENTUM) * (slope - mean)
         squares += (1 - _SQUARES_MOMENTUM) * (slope**2 - squares)
         size = np.sqrt(squares / (1 - _SQUARES_MOMENTUM**step)) + 1e-3
         decay = 1 - (1 - _LAST_RATE_SHARE) * (step - 1) / steps
         point -= rate * decay * mean / (1 - _MOMENTUM**step) / size
-    return dict(zip(start, point.tolist(), strict=True))
+    return point

@@ -15,7 +15,7 @@ import numpy as np
 from kernfill.arrays import Floats
 from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.linalg.lanes import WIDTH, aligned, larger, load, repeated, sqrt, store
-from kernfill.numerics.linalg.moments import Layout
+from kernfill.numerics.linalg.moments import Packing
 
 # Gram matrices are summed in float32, so a singular one may come out slightly indefinite.
 _LEAST_PIVOT = 1e-5
@@ -25,17 +25,17 @@ def posterior_moments(
     grams: Floats, sides: Floats, noise: float, means: Floats, precision: Floats
 ) -> Floats:
     """A row of moments (see `linalg.moments`) for each packed Gram matrix."""
-    layout = Layout(len(precision))
-    moments = layout.zero_moments(len(grams))
+    packing = Packing(len(precision))
+    moments = packing.zero_moments(len(grams))
     _solve(
         moments,
         np.ascontiguousarray(grams, dtype=np.float32),
         np.ascontiguousarray(sides / noise + means @ precision, dtype=np.float32),
-        layout.packed(precision).astype(np.float32),
+        packing.packed(precision).astype(np.float32),
         np.float32(1 / noise),
-        aligned(layout.triangle),
-        aligned(layout.rank),
-        layout.mean_start,
+        aligned(packing.triangle),
+        aligned(packing.rank),
+        packing.mean_start,
     )
     return moments
 
