@@ -33,7 +33,7 @@ class ContextKernel:
 
     def usual_effects(self, weights: Weights, coefficients: Floats) -> dict[ContextTerm, Floats]:
         """For each term, groups by channels: its mean effect over the cells of each group."""
-        usual = {}
+        usual: dict[ContextTerm, Floats] = {}
         for term, timeline, amounts in self._each(weights):
             effects = timeline.product(coefficients, amounts)
             totals = np.column_stack([np.bincount(timeline.groups, one) for one in effects.T])

@@ -123,9 +123,8 @@ def descend(
 
     def slope(point: Floats) -> Floats:
         named = gradient(dict(zip(start, point.tolist(), strict=True)))
-        return (
-            np.array([named.get(name, 0.0) for name in start]) + (point - centre) / _PRIOR_VARIANCE
-        )
+        pull: Floats = (point - centre) / _PRIOR_VARIANCE
+        return pull + np.array([named.get(name, 0.0) for name in start])
 
     found = adam(slope, np.array(list(start.values())), steps, rate)
     return dict(zip(start, found.tolist(), strict=True))

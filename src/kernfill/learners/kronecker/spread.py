@@ -44,7 +44,7 @@ class Spread:
         return cls(knots, log_size_regression(design, errors, penalty, prior, least, 1e-8))
 
     def __call__(self, traits: Sequence[Floats], scores: Floats) -> Floats:
-        return np.exp(np.sum(_design(traits, scores, self.knots) * self.slopes, axis=1))
+        return np.asarray(np.exp(np.sum(_design(traits, scores, self.knots) * self.slopes, axis=1)))
 
 
 def entity_traits(

@@ -78,7 +78,7 @@ class SideKernel:
         return self.combined({name: piece[count:, :count] for name, piece in pieces.items()})
 
     def __call__(self, distances: Floats) -> Floats:
-        return np.exp(-self.decay * distances)
+        return np.asarray(np.exp(-self.decay * distances))
 
     def nearest(self, affinity: Floats) -> tuple[Ints, Floats]:
         """For each row of log-weights, its greatest few: their places, and weights of sum 1."""

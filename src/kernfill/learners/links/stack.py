@@ -112,7 +112,8 @@ class Rates:
 
     def log_odds(self, places: Ints) -> Floats:
         layer, row, column = places
-        return self.layer[layer] + self.within[0][layer, row] + self.within[1][layer, column]
+        ends: Floats = self.layer[layer] + self.within[0][layer, row]
+        return np.asarray(ends + self.within[1][layer, column])
 
     def of_lines(self, side: int) -> Floats:
         """Layers by rows (side 0) or by columns: the log-odds of a link to a typical far end."""

@@ -140,7 +140,7 @@ def pattern_loadings(axes: Axes, tiles: list[Tile], rng: np.random.Generator) ->
         left, singular, _ = np.linalg.svd(sums * weights, full_matrices=False)
         basis[:] = 0
         basis[:, : len(singular)] = left * (singular > 1e-4 * singular[0])
-    return (basis * weights).astype(np.float32)
+    return np.asarray((basis * weights).astype(np.float32))
 
 
 def patterns(axes: Axes, tiles: list[Tile], loadings: Floats) -> list[Floats]:

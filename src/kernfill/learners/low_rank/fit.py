@@ -132,7 +132,8 @@ class _Fit:
         with self._held(tiles, features) as held:
             errors = self._sweep(held, tiles, features, sweeps, task)
             found = posteriors(held, self.state, counts, errors)
-        factors, sizes = [], {}
+        factors = []
+        sizes: dict[str, float] = {}
         for axis, key in enumerate(self.observed.keys):
             sides, describer = features[axis][:, SIDE], self.describers[axis]
             factors.append(Factor.of(*found[axis], counts[axis], sides, describer))

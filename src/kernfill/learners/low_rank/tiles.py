@@ -7,9 +7,10 @@ are read once, in order.
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import with_mirror_images
@@ -23,8 +24,6 @@ TILE_ROWS = 512
 _LEAST_TILES, _TILE_CELLS = 8, 250_000  # so that threads and workers get like shares
 _CELLS_PER_COUNT = 4_000_000
 
-Array = TypeVar("Array", bound=np.ndarray[Any, Any])
-
 
 class Axes:
     def __init__(self, shape: tuple[int, ...]) -> None:
@@ -37,7 +36,7 @@ class Axes:
         start = sum(self.shape[other] for other in self.column_axes if other < axis)
         return slice(start, start + self.shape[axis])
 
-    def by_axis(self, rows: Array, columns: Array) -> list[Array]:
+    def by_axis(self, rows: NDArray[Any], columns: NDArray[Any]) -> list[NDArray[Any]]:
         every = range(len(self.shape))
         return [rows if axis == self.row_axis else columns[self.place(axis)] for axis in every]
 

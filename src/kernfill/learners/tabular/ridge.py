@@ -14,7 +14,6 @@ which is the marginal likelihood of a Gaussian process with its amplitude optimi
 sees one batch: first rows at random, then a few neighbourhoods, which are as dense as the table.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -142,7 +141,7 @@ class Metric:
                 slope = metric.gradient(inputs[batch], centred[batch], examples.variances[batch])
                 return slope + _PRIOR * (logs - start) * size / len(rows)
 
-            return replace(self, logs=descend(gradient, start, work.steps, _RATE / work.steps))
+            return replace(self, logs=adam(gradient, start, work.steps, _RATE / work.steps))
 
         rows = np.arange(len(inputs))
         if len(rows) >= min(_ROWS_PER_WEIGHT * (count + 2), work.leaf):
@@ -177,17 +176,6 @@ class Metric:
                 pulls = np.einsum("ij,ij->i", kernel[inside] @ root, root[rows])
                 left_out[asked[inside]] -= pulls[:, None] * misses[rows]
         return Ridge(kept, weights, coefficients, np.array(offsets)), left_out
-
-
-def descend(gradient: Callable[[Floats], Floats], start: Floats, steps: int, rate: float) -> Floats:
-    """`adam` on a vector."""
-    names = [str(position) for position in range(len(start))]
-
-    def named(point: dict[str, float]) -> dict[str, float]:
-        return dict(zip(names, gradient(np.array(list(point.values()))).tolist(), strict=True))
-
-    found = adam(named, dict(zip(names, start.tolist(), strict=True)), steps, rate)
-    return np.array(list(found.values()))
 
 
 def _neighbourhoods(inputs: Floats, factors: Floats, size: int, rng: np.random.Generator) -> Ints:

@@ -18,8 +18,8 @@ from kernfill.arrays import Floats, Ints
 from kernfill.kernels.tiles import matching, matching_sums, products, tallies, tiled
 from kernfill.learners.tabular.coding import ByRow
 from kernfill.learners.tabular.leaves import by_leaf
-from kernfill.learners.tabular.ridge import descend
 from kernfill.learners.tabular.workload import Workload
+from kernfill.numerics.solvers.adam import adam
 from kernfill.storable import stored
 
 _PRIOR = 4.0  # holds a column's weights near those that all share, until many rows say otherwise
@@ -175,4 +175,4 @@ def _learn(
         shared = by_weight.sum(axis=1, keepdims=True)
         return np.concatenate([by_gate * _GATE_STEPS, np.hstack([shared, held]).ravel()])
 
-    return at(descend(gradient, np.zeros(3 + 4 * (columns + 1)), work.steps, _RATE / work.steps))
+    return at(adam(gradient, np.zeros(3 + 4 * (columns + 1)), work.steps, _RATE / work.steps))
