@@ -5,9 +5,8 @@ import pytest
 
 from kernfill.data.spaces import Categorical, Ordinal, Real, Sets, Vector
 from kernfill.kernels import RBF, Polynomial, Substring
-from kernfill.learners.max_margin.centring import Centring
 from kernfill.learners.max_margin.decoding import Readout, Tally, decode
-from kernfill.learners.max_margin.values import Values
+from kernfill.learners.max_margin.values import Centring, Values
 from kernfill.learners.settings import Settings
 
 

@@ -1,34 +1,26 @@
 """Settings that the margin learners cannot honour, refused before any work."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import numpy as np
 
 from kernfill.arrays import Ints
-from kernfill.data.spaces import Categorical, Space
+from kernfill.data.spaces import Space
 from kernfill.errors import InputError
 from kernfill.kernels.base import Kernel, check_number
 from kernfill.kernels.definite import as_square, is_positive_semidefinite
-from kernfill.learners.max_margin.values import level_count
 from kernfill.learners.settings import Settings
 from kernfill.numerics.solvers.box import Method
 from kernfill.numerics.solvers.factors import distinct_rows
 
 
-def checked_method(settings: Settings) -> Method:
-    match settings.solver:
-        case "auto" | "coordinate":
-            return "coordinate"
-        case "frank-wolfe" | "frank-wolfe-line-search":
-            return settings.solver
-    raise InputError(
-        f"the solver {settings.solver} is for least squares: for mmr and mmmvm, choose "
-        "coordinate, frank-wolfe or frank-wolfe-line-search"
-    )
-
-
 def check_settings(settings: Settings, spaces: Sequence[Space], *, swarm: bool) -> None:
-    checked_method(settings)
+    if settings.solver not in ("auto", *get_args(Method)):
+        raise InputError(
+            f"the solver {settings.solver} is for least squares: for mmr and mmmvm, choose "
+            "coordinate, frank-wolfe or frank-wolfe-line-search"
+        )
     if settings.penalty is not None:
         check_number("the penalty C", settings.penalty)
     partitioned = settings.learners_per is not None or settings.slack_groups is not None
@@ -44,11 +36,11 @@ def check_settings(settings: Settings, spaces: Sequence[Space], *, swarm: bool) 
         )
     given = settings.value_kernel
     if isinstance(given, Kernel):
-        if not given.takes_vectors and not any(isinstance(one, Categorical) for one in spaces):
+        if not given.takes_vectors and not any(one.labelled for one in spaces):
             raise InputError("a string kernel needs values that are text: choose one such as rbf")
     elif given is not None:
         matrix = as_square(given, "a value kernel's matrix")
-        counts = sorted({count for space in spaces if (count := level_count(space))})
+        counts = sorted({len(space.points) for space in spaces} - {0})
         if len(matrix) not in counts:
             have = f"{' or '.join(map(str, counts))} labels" if counts else "no list of labels"
             raise InputError(
@@ -62,25 +54,12 @@ def check_settings(settings: Settings, spaces: Sequence[Space], *, swarm: bool) 
             )
 
 
-def slack_numbers(settings: Settings, cells: int) -> Ints | None:
-    """The user's slack groups, numbered from 0."""
-    if settings.slack_groups is None:
-        return None
-    groups = np.asarray(settings.slack_groups)
-    if groups.shape != (cells,):
-        raise InputError(
-            f"slack_groups has the shape {groups.shape}, but there are {cells} observed cells: "
-            "give one group for each"
-        )
-    return np.unique(groups, return_inverse=True)[1]
+def partition(
+    settings: Settings, index: Ints, names: Sequence[str], origin: Ints
+) -> tuple[list[int], Ints | None]:
+    """The axes whose entities can be MMMVM's learners (Remark 92), and the user's slack groups.
 
-
-def learner_axes(
-    settings: Settings, index: Ints, groups: Ints | None, names: Sequence[str], origin: Ints
-) -> list[int]:
-    """The axes whose entities can be the learners, under Remark 92.
-
-    `origin` is the position of each cell among those that the user gave.
+    `index` is cells by axes, and `origin` each cell's position among those that the user gave.
     """
     axes = list(range(len(names)))
     if settings.learners_per is not None:
@@ -88,8 +67,15 @@ def learner_axes(
             listed = ", ".join(f"{axis} for {name}" for axis, name in enumerate(names))
             raise InputError(f"learners_per is {settings.learners_per!r}: choose {listed}")
         axes = [int(settings.learners_per)]
-    if groups is None:
-        return axes
+    if settings.slack_groups is None:
+        return axes, None
+    groups, cells = np.asarray(settings.slack_groups), int(origin.max(initial=-1)) + 1
+    if groups.shape != (cells,):
+        raise InputError(
+            f"slack_groups has the shape {groups.shape}, but there are {cells} observed cells: "
+            "give one group for each"
+        )
+    groups = np.unique(groups, return_inverse=True)[1][origin]
     clashes = {axis: _clash(index[:, axis], groups) for axis in axes}
     allowed = [axis for axis in axes if len(clashes[axis]) == 0]
     if not allowed:
@@ -99,7 +85,7 @@ def learner_axes(
             f"(one for each {names[axes[0]]}): slack_groups must put no two cells of a learner "
             "together (Remark 92 of the thesis), so split that group"
         )
-    return allowed
+    return allowed, groups
 
 
 def _clash(learners: Ints, groups: Ints) -> Ints:

@@ -2,25 +2,31 @@
 
 A label is the one with the largest margin. A number is not the best point of a grid, which is a
 noisy mode, but the weighted mean of the residuals that voted, shrunk towards zero.
+
+Under a kernel that does not split into parts, a vector is the x that maximises Σ votes(v) k(v, x).
+Few combinations of labels are all tried. Among many, the search starts from the best observed one,
+or from each part's own best, and changes a part at a time. Numbers stay at their weighted means.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.spaces import Number, Ordinal
+from kernfill.kernels.base import Kernel
 from kernfill.learners.base import Estimate
-from kernfill.learners.max_margin.centring import is_label, parts_of
-from kernfill.learners.max_margin.preimage import best_vectors
-from kernfill.learners.max_margin.values import Values
+from kernfill.learners.max_margin.values import Values, parts_of
 from kernfill.learners.settings import Settings
+from kernfill.numerics.standardising import magnitude
 from kernfill.storable import stored
 
-_SHRINKAGES = (0.003, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
-_STEEPEST = 20.0
-_PRIORS = (0.0, 0.2, 0.4, 0.7, 1.0, 1.5, 2.5, 5.0)
+_SHRINKAGES = (0.003, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)  # tried, in units of the mean mass
+_PRIORS = (0.0, 0.2, 0.4, 0.7, 1.0, 1.5, 2.5, 5.0)  # tried, in units of the margins' range
+_STEEPEST = 20.0  # a steeper slope would blow up the votes of an unusual cell
+_ALL_ARE_TRIED = 1024  # combinations; past this, the search is cheaper
+_SWEEPS = 10  # of the search, which seldom needs more
+_ENTRIES_PER_BLOCK = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,66 +57,51 @@ class Readout:
         """On held-out targets. A given C or value kernel asks for the thesis's own margins."""
         as_printed = settings.penalty is not None or values.given is not None
         prior = 0.0 if as_printed else _best_prior(values, tally, truth)
-        return replace(cls._for_numbers(values, tally, truth), prior=prior)
-
-    @classmethod
-    def _for_numbers(cls, values: Values, tally: Tally, truth: Floats) -> "Readout":
-        """By least squares, with a pull towards the plain weighted mean."""
-        averaged = values.centring.averaged
-        mass = tally.masses[:, :1]
+        averaged, mass = values.centring.averaged, tally.masses[:, :1]
         if not averaged.any() or not mass.any():
-            return cls()
+            return cls(prior=prior)
         votes, wanted = tally.votes[:, : len(averaged)][:, averaged], truth[:, averaged]
-        fits = []
+        fits = []  # by least squares, with a pull towards the plain weighted mean
         for shrinkage in np.multiply(_SHRINKAGES, mass.mean()):
             means = votes / (mass + shrinkage)
             pull = 3 * np.mean(means**2) + 1e-30
-            slope = np.clip(
-                (np.sum(means * wanted) + pull) / (np.sum(means**2) + pull), 0, _STEEPEST
-            )
+            slope = (np.sum(means * wanted) + pull) / (np.sum(means**2) + pull)
+            slope = np.clip(slope, 0, _STEEPEST)
             fits.append((np.sum((slope * means - wanted) ** 2), float(slope), float(shrinkage)))
-        return cls(*min(fits)[1:])
+        return cls(*min(fits)[1:], prior)
 
     def residuals(self, values: Values, tally: Tally) -> Floats:
         averaged = values.centring.averaged
         votes = tally.votes[:, : len(averaged)][:, averaged]
         return self.slope * votes / (tally.masses[:, :1] + self.shrinkage)
 
+    def scores(self, values: Values, tally: Tally, index: Ints | None) -> Floats:
+        centring = values.centring
+        scores = _label_margins(values, tally) + self.prior * centring.mean
+        scores[:, centring.averaged] = centring.restored(self.residuals(values, tally), index)
+        return scores
+
 
 def decode(
-    values: Values,
-    tally: Tally,
-    readout: Readout,
-    source: Ints,
-    index: Ints | None = None,
-    *,
-    scores_only: bool = False,
+    values: Values, tally: Tally, readout: Readout, source: Ints, index: Ints | None = None
 ) -> Estimate:
-    centring, space = values.centring, values.space
-    residuals = readout.residuals(values, tally)
-    scores = _label_margins(values, tally) + readout.prior * centring.mean
-    scores[:, centring.averaged] = centring.restored(residuals, index)
-    if scores_only:
-        return Estimate(scores, source)
-    spread = None
-    if isinstance(space, Number):
+    space, residuals, spread = values.space, readout.residuals(values, tally), None
+    scores, votes = readout.scores(values, tally, index), tally.votes[:, space.size :]
+    if space.ordered:
         # The voters' mean square, pulled towards everyone's, which is 1.
         mass, squares = tally.masses.T
         pull = 0.2 * mass + readout.shrinkage
         spread = np.sqrt((squares + pull) / (mass + pull))
-    return Estimate(scores, source, spread, _own_codes(values, tally, scores, residuals, index))
-
-
-def joined(parts: Sequence[Estimate]) -> Estimate:
-    """The estimates of several runs of cells, end to end."""
-    spreads = [part.spread for part in parts if part.spread is not None]
-    codes = [part.codes for part in parts if part.codes is not None]
-    return Estimate(
-        np.concatenate([part.scores for part in parts]),
-        np.concatenate([part.source for part in parts]),
-        np.concatenate(spreads) if spreads else None,
-        np.concatenate(codes) if codes else None,
-    )
+    # The user's kernel can make the pre-image differ from the space's.
+    if values.searched:
+        codes = _best_vectors(values, votes, scores, residuals, index)
+    elif values.matrix is not None and not space.one_hot:
+        codes = space.points[np.einsum("cl,kl->ck", votes, values.matrix).argmax(axis=1)]
+    else:
+        return Estimate(scores, source, spread)
+    silent = ~votes.any(axis=1)
+    codes[silent] = space.decode(scores[silent])
+    return Estimate(scores, source, spread, codes)
 
 
 def held_out_loss(
@@ -127,7 +118,7 @@ def held_out_loss(
     chosen = estimate.scores if estimate.codes is None else values.space.embed(estimate.codes)
     losses = []
     for part, at in parts_of(values.space):
-        if not is_label(part):
+        if not part.one_hot:
             losses.append(squares[at].mean())
             continue
         right = truth[:, at].argmax(axis=1)
@@ -140,7 +131,7 @@ def held_out_loss(
 
 
 def _best_prior(values: Values, tally: Tally, truth: Floats) -> float:
-    labels = [at for part, at in parts_of(values.space) if is_label(part)]
+    labels = [at for part, at in parts_of(values.space) if part.one_hot]
     if not labels or len(truth) == 0:
         return 0.0
     margins = _label_margins(values, tally)
@@ -165,43 +156,67 @@ def _misordered(lower: Floats, higher: Floats) -> float:
 
 
 def _label_margins(values: Values, tally: Tally) -> Floats:
-    size = values.space.size
-    scores = tally.votes[:, :size].copy()
-    for part, at in parts_of(values.space):
-        if not is_label(part):
-            continue
+    scores, votes = np.split(tally.votes.copy(), [values.space.size], axis=1)
+    for at in (at for part, at in parts_of(values.space) if part.one_hot):
         margins = scores[:, at]
         if values.matrix is not None:
-            margins = _level_margins(values.matrix, tally.votes[:, size:])
-        elif part.size == 2:
+            # Not a matrix product, whose rounding would depend on the number of cells.
+            margins = np.einsum("cl,kl->ck", votes, values.matrix)
+        elif margins.shape[1] == 2:
             margins = margins - margins[:, ::-1]
         # Among equal margins, and where nothing voted, the commoner label wins.
-        largest = np.abs(margins).max(axis=1, keepdims=True)
-        scores[:, at] = (
-            margins + 1e-9 * np.where(largest > 0, largest, 1) * values.centring.mean[at]
-        )
+        nudge = 1e-9 * magnitude(margins.T)[:, None]
+        scores[:, at] = margins + nudge * values.centring.mean[at]
     return scores
 
 
-def _level_margins(matrix: Floats, votes: Floats) -> Floats:
-    # Not a matrix product, whose rounding would depend on the number of cells.
-    margins: Floats = np.einsum("cl,kl->ck", votes, matrix)
-    return margins
+def _best_vectors(
+    values: Values, votes: Floats, scores: Floats, residuals: Floats, index: Ints | None
+) -> Floats:
+    """`votes` has a column for each of `values.distinct`; `scores` and `residuals` are by part."""
+    space, kernel, averaged = values.space, values.given, values.centring.averaged
+    observed, listed = values.distinct[0], space.combinations
+    assert isinstance(kernel, Kernel)
 
+    def margins(points: Floats, cells: Ints | slice = slice(None)) -> Floats:
+        """Of one point for each cell."""
+        return np.asarray(np.sum(kernel(points.astype(float), observed) * votes[cells], axis=1))
 
-def _own_codes(
-    values: Values, tally: Tally, scores: Floats, residuals: Floats, index: Ints | None
-) -> Floats | None:
-    """The pre-image, where the user's kernel makes it differ from the space's."""
-    space = values.space
-    votes = tally.votes[:, space.size :]
-    if values.searched:
-        codes = best_vectors(values, votes, scores, residuals, index)
-    elif values.matrix is not None and not is_label(space):
-        best = _level_margins(values.matrix, votes).argmax(axis=1)
-        codes = space.points[best] if isinstance(space, Ordinal) else best.astype(np.float64)
-    else:
-        return None
-    silent = ~votes.any(axis=1)
-    codes[silent] = space.decode(scores[silent])
+    def best_of(points: Floats) -> Ints:
+        """For each cell, among points that all share."""
+        count = min(len(points), 1 + len(points) * len(observed) // _ENTRIES_PER_BLOCK)
+        blocks = np.array_split(points.astype(float), count)
+        return np.asarray(np.hstack([votes @ kernel(observed, own) for own in blocks]).argmax(1))
+
+    sizes = [part.size for part in space.scalars]
+    if listed is None and not averaged.any() and math.prod(sizes) <= _ALL_ARE_TRIED:
+        listed = np.indices(sizes, dtype=np.float64).reshape(len(sizes), -1).T
+    if listed is not None and not averaged.any():
+        return listed[best_of(space.embed(listed))]
+    if listed is not None:
+        # A listed number is a different residual in each cell, so the points are not shared.
+        each = (values.centring.targets(np.tile(one, (len(votes), 1)), index) for one in listed)
+        return listed[np.argmax([margins(points) for points in each], axis=0)]
+
+    codes = space.decode(scores)
+    if not len(observed):
+        return codes
+    points, seen = space.embed(codes).astype(np.float64), observed[best_of(observed)]
+    points[:, averaged] = seen[:, averaged] = residuals
+    points = np.where((margins(seen) > margins(points))[:, None], seen, points)
+    labels = {place: at for place, (part, at) in enumerate(parts_of(space)) if part.one_hot}
+    largest, cells = margins(points), np.arange(len(points))
+    for _ in range(_SWEEPS):
+        before = largest.copy()
+        for at in labels.values() if len(cells) else ():
+            for label in np.eye(at.stop - at.start):
+                tried = cells[points[cells, at] @ label == 0]
+                changed = points[tried]
+                changed[:, at] = label
+                reached = margins(changed, tried)
+                better = reached > largest[tried] + 1e-12 * np.abs(largest[tried])
+                points[tried[better]], largest[tried[better]] = changed[better], reached[better]
+        cells = np.flatnonzero(largest > before)
+    for place, at in labels.items():
+        codes[:, place] = points[:, at].argmax(axis=1)
     return codes

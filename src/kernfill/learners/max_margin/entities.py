@@ -13,13 +13,12 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Entities
 from kernfill.kernels.base import Kernel
 from kernfill.learners.max_margin.tuning import Choice
-from kernfill.learners.max_margin.values import finite_kernel
+from kernfill.learners.max_margin.values import finite
 from kernfill.learners.similarity.content import each_content_distance
 from kernfill.learners.similarity.profiles import cosines, sharpened, through_neighbours
 
-_LARGEST_DENSE_PROFILES = 20_000_000
-_LANDMARKS = 600
-_VECTOR_LENGTH = 48
+_LARGEST_DENSE_PROFILES = 20_000_000  # entries; dense ones are faster and take more memory
+_VECTOR_LENGTH = 48  # later eigenvectors add little to a likeness
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +33,7 @@ class EntityKernel:
     trained: Bools
     """Which entities had cells in the fit."""
     given: Kernel | None
+    landmarks: int
 
     @cached_property
     def seen(self) -> Bools:
@@ -41,48 +41,40 @@ class EntityKernel:
         seen: Bools = np.diff(self.presence.indptr) > 0
         return seen
 
-    @cached_property
-    def kernel(self) -> Kernel | None:
-        """The user's kernel, with any width that it leaves open fixed."""
-        return None if self.given is None else self.given.fitted(self.values[self.trained])
-
-    def matrix(self, choice: Choice, learned: Floats | None = None) -> Floats:
-        """Between all the entities, with a last row for an unknown one."""
-        count = len(self.entities)
-        matrix = np.empty((count + 1, count), dtype=np.float32)
-        if learned is None:
-            matrix[-1] = self._fill(matrix[:-1], choice, None)
-            if self.distances is not None:
-                matrix[:-1] *= np.exp(np.float32(-choice.content) * self.distances)
-                matrix[-1] *= np.exp(-choice.content)
-        else:
-            matrix[:-1] = self._extended(learned, choice)
+    def matrix(self, choice: Choice, learned: Floats | None, chosen: Ints | None = None) -> Floats:
+        """All the entities and then an unknown one, by the `chosen` ones (by default all)."""
+        columns = slice(None) if chosen is None else chosen
+        seen = self.seen[columns]
+        matrix = np.empty((len(self.entities) + 1, len(seen)), dtype=np.float32)
+        if learned is not None:
+            matrix[:-1] = self._extended(learned)[:, columns]
             matrix[-1] = matrix[: self.fitted].mean(axis=0)
+            return matrix
+        self._fill(matrix[:-1], choice, chosen)
+        # An entity with no profile is as near to any other as is typical.
+        rows = np.flatnonzero(self.trained)[: self.landmarks]
+        typical = np.abs(matrix[np.ix_(rows, self.trained[columns])])
+        level = float(typical.mean()) if typical.size else 1.0
+        matrix[np.append(~self.seen, True)] = matrix[:, ~seen] = level
+        if self.distances is not None:
+            matrix[:-1] *= np.exp(np.float32(-choice.content) * self.distances[:, columns])
+            matrix[-1] *= np.exp(-choice.content)
         return matrix
 
-    def vectors(self, choice: Choice, learned: Floats | None = None) -> Floats:
+    def vectors(self, choice: Choice, learned: Floats | None) -> Floats:
         """Nyström features, from evenly spaced entities."""
-        count = len(self.entities)
-        landmarks = np.linspace(0, self.fitted - 1, min(self.fitted, _LANDMARKS)).astype(np.intp)
-        if learned is not None:
-            columns = self._extended(learned, choice)[:, landmarks]
-        else:
-            columns = np.empty((count, len(landmarks)), dtype=np.float32)
-            self._fill(columns, choice, landmarks)
-            if self.distances is not None:
-                columns *= np.exp(-choice.content * self.distances[:, landmarks])
+        landmarks = np.linspace(0, self.fitted - 1, min(self.fitted, self.landmarks)).astype(int)
+        columns = self.matrix(choice, learned, landmarks)[:-1]
         eigenvalues, eigenvectors = np.linalg.eigh(columns[landmarks].astype(np.float64))
         kept = np.flatnonzero(eigenvalues > 1e-5 * eigenvalues.max())[::-1][:_VECTOR_LENGTH]
-        if len(kept) == 0:
-            return np.zeros((count, 1))
         vectors: Floats = columns @ (eigenvectors[:, kept] / np.sqrt(eigenvalues[kept]))
-        return vectors
+        return vectors if len(kept) else np.zeros((len(columns), 1))
 
     @cached_property
     def distances(self) -> Floats | None:
         """A mean over the pieces of side information, weighted by agreement with the profiles."""
         total, weights = None, 0.0
-        trained = np.flatnonzero(self.trained)[:_LANDMARKS]
+        trained = np.flatnonzero(self.trained)[: self.landmarks]
         pairs = np.triu_indices(len(trained), 1)
         alike = None
         for _, distances in each_content_distance(self.entities, self.fitted):
@@ -95,52 +87,37 @@ class EntityKernel:
         return None if total is None else total / np.float32(weights)
 
     @cached_property
-    def _cosines_by_hops(self) -> dict[int, Floats]:
-        return {1: cosines(self.values)}
+    def _cosines(self) -> dict[int, Floats]:
+        """Of the values, by the number of hops; and under 0, of the presence."""
+        return {}
 
-    def _value_cosines(self, hops: int, chosen: Ints | None) -> Floats:
-        if hops == 1 and chosen is not None:
-            return cosines(self.values, chosen)
-        known = self._cosines_by_hops
-        if hops not in known:
-            known[hops] = through_neighbours(known[1], self.trained, hops)
-        return known[hops] if chosen is None else known[hops][:, chosen]
+    def _cosines_of(self, hops: int, chosen: Ints | None = None) -> Floats:
+        profiles = self.values if hops else self.presence
+        if hops < 2 and chosen is not None:
+            return cosines(profiles, chosen)
+        if hops > 1 and hops not in self._cosines:
+            self._cosines[hops] = through_neighbours(self._cosines_of(1), self.trained, hops)
+        elif hops not in self._cosines:
+            self._cosines[hops] = cosines(profiles)
+        return self._cosines[hops] if chosen is None else self._cosines[hops][:, chosen]
 
-    @cached_property
-    def _presence_cosines(self) -> Floats:
-        return cosines(self.presence)
+    def _fill(self, matrix: Floats, choice: Choice, chosen: Ints | None) -> None:
+        """Write the kernel between profiles, in place, since it may fill much of the memory."""
+        if self.given is not None:
+            kernel, sample = self.given.fitted(self.values[self.trained]), self.values.astype(float)
+            if np.prod(sample.shape) <= _LARGEST_DENSE_PROFILES:
+                sample = sample.toarray()
+            matrix[:] = finite(kernel, sample, None if chosen is None else sample[chosen])
+            return
+        matrix[:] = self._cosines_of(choice.hops, chosen)
+        if choice.presence:
+            matrix *= 1 - choice.presence
+            matrix += np.float32(choice.presence) * self._cosines_of(0, chosen)
+        sharpened(matrix, choice.sharpness)
+        matrix *= 1 - choice.offset
+        matrix += choice.offset
 
-    def _fill(self, matrix: Floats, choice: Choice, chosen: Ints | None) -> float:
-        """Write the kernel between profiles, and return its entry for an entity that has none."""
-        if self.kernel is not None:
-            matrix[:] = self._given_matrix(self.kernel, chosen)
-        else:
-            matrix[:] = self._value_cosines(choice.hops, chosen)
-            if choice.presence:
-                shared = (
-                    self._presence_cosines if chosen is None else cosines(self.presence, chosen)
-                )
-                matrix *= 1 - choice.presence
-                matrix += np.float32(choice.presence) * shared
-            sharpened(matrix, choice.sharpness)
-            matrix *= 1 - choice.offset
-            matrix += choice.offset
-        columns = np.arange(len(self.entities)) if chosen is None else chosen
-        rows = np.flatnonzero(self.trained)[:_LANDMARKS]
-        typical = np.abs(matrix[np.ix_(rows, self.trained[columns])])
-        level = float(typical.mean()) if typical.size else 1.0
-        matrix[~self.seen] = level
-        matrix[:, ~self.seen[columns]] = level
-        return level
-
-    def _given_matrix(self, kernel: Kernel, chosen: Ints | None) -> Floats:
-        sample = self.values.astype(np.float64)
-        if np.prod(sample.shape) <= _LARGEST_DENSE_PROFILES:
-            sample = sample.toarray()
-        with np.errstate(over="ignore", invalid="ignore"):
-            return finite_kernel(kernel(sample, None if chosen is None else sample[chosen]))
-
-    def _extended(self, learned: Floats, choice: Choice) -> Floats:
+    def _extended(self, learned: Floats) -> Floats:
         """A folded-in entity is the weighted mean of the fitted ones that it resembles most."""
         count = len(self.entities)
         added = np.flatnonzero((np.arange(count) >= self.fitted) | (self.seen & ~self.trained))

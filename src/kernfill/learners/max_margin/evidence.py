@@ -10,9 +10,8 @@ from kernfill.data.indices import with_mirror_images
 from kernfill.data.observations import Cells, Observations
 from kernfill.kernels.base import Kernel
 from kernfill.learners.base import Source
-from kernfill.learners.max_margin.centring import Centring
 from kernfill.learners.max_margin.entities import EntityKernel
-from kernfill.learners.max_margin.values import Values, fitted_value_kernel
+from kernfill.learners.max_margin.values import Centring, Values, fitted_value_kernel
 from kernfill.learners.similarity.content import described
 from kernfill.learners.similarity.profiles import profiles
 from kernfill.storable import stored
@@ -42,6 +41,8 @@ class Evidence:
     """The size of each entity set in the fit."""
     batch_ends: tuple[int, ...]
     """Where the cells of the fit end, and those of each later folding in."""
+    landmarks: int = 600
+    """The entities that stand for all in a kernel's averages: the cost is their square."""
 
     @classmethod
     def of(
@@ -68,20 +69,16 @@ class Evidence:
     def index(self) -> Ints:
         return self.observed.cells.index
 
-    def axes_of(self, entity_set: int) -> list[int]:
-        return [axis for axis, own in enumerate(self.observed.set_of_axis) if own == entity_set]
-
     @cached_property
     def describing(self) -> Bools:
         """Cells by axes: whether the cell came in the first batch in which its entity had any."""
         describing = np.ones(self.index.shape, dtype=bool)
         if len(self.batch_ends) > 1:
             batch = np.searchsorted(self.batch_ends, np.arange(len(self.index)), side="right")
-            for position, entities in enumerate(self.observed.entity_sets):
-                axes = self.axes_of(position)
-                first = np.full(len(entities), len(self.batch_ends))
+            for axis, count in enumerate(self.observed.shape):
+                axes, first = self.observed.axes_like(axis), np.full(count, len(self.batch_ends))
                 np.minimum.at(first, self.index[:, axes], batch[:, None])
-                describing[:, axes] = first[self.index[:, axes]] == batch[:, None]
+                describing[:, axis] = first[self.index[:, axis]] == batch
         return describing
 
     @cached_property
@@ -94,23 +91,16 @@ class Evidence:
         return {}
 
     def entity_kernel(self, axis: int) -> EntityKernel:
-        position = self.observed.set_of_axis[axis]
-        if position not in self._entity_kernels:
-            entities, axes = self.observed.entities(axis), self.axes_of(position)
-            trained = np.zeros(len(entities), dtype=bool)
-            trained[self.index[: self.batch_ends[0], axes]] = True
-            if self.observed.symmetric is not None:
-                # Its profile on the second axis would repeat that on the first.
-                axes = [each for each in axes if each != self.observed.symmetric[1]]
-            values, presence = (
-                profiles(self.index, embedded, axes, len(entities), self.describing)
-                for embedded in (
-                    self.centring.centred(self.values.targets),
-                    np.ones((len(self.index), 1), dtype=np.float32),
-                )
-            )
+        observed, index, used = self.observed, self.index, self.describing
+        if (position := observed.set_of_axis[axis]) not in self._entity_kernels:
+            entities, axes = observed.entities(axis), observed.axes_like(axis)
+            trained = np.isin(np.arange(len(entities)), index[: self.batch_ends[0], axes])
+            # A profile on the second symmetric axis would repeat that on the first.
+            axes = [each for each in axes if each not in (observed.symmetric or ())[1:]]
+            parts = self.centring.centred(self.values.targets), np.ones((len(index), 1), np.float32)
+            values, ones = (profiles(index, own, axes, len(trained), used) for own in parts)
             self._entity_kernels[position] = EntityKernel(
-                entities, self.fitted[position], values, presence, trained, self.kernel
+                entities, self.fitted[position], values, ones, trained, self.kernel, self.landmarks
             )
         return self._entity_kernels[position]
 

@@ -12,30 +12,23 @@ from kernfill.learners.base import Estimate, RelationFit, Source
 from kernfill.learners.max_margin import checks
 from kernfill.learners.max_margin.decoding import Readout, decode, held_out_loss
 from kernfill.learners.max_margin.evidence import Evidence, both_orders
-from kernfill.learners.max_margin.machine import Machine
+from kernfill.learners.max_margin.machine import Machine, RelationMargins
 from kernfill.learners.max_margin.memory import relation_bytes
-from kernfill.learners.max_margin.relation_predictor import RelationMargins
-from kernfill.learners.max_margin.solving import Solver
-from kernfill.learners.max_margin.tuning import PENALTIES, TRIALS, WIDTHS, Choice, search
+from kernfill.learners.max_margin.tuning import ATTEMPTS, PENALTIES, WIDTHS, Choice, Solver, search
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.content import described
 from kernfill.numerics.parallel import Resources
 
 LearnedKernels = tuple[Sequence[Floats], Sequence[Floats]]
+_Validated = tuple[Floats, Readout, Estimate]
 
+# Each attempt solves afresh, and a pass of MMR costs far more than one of MMMVM.
 _CELLS_TO_TUNE_MMR = 30_000
 _CELLS_TO_TUNE_SWARM = 300_000
-_MOST_ENTITIES_TO_HOP = 2_000
-_CELLS_TO_CHOOSE_ON = 2_000
+_MOST_ENTITIES_TO_HOP = 2_000  # hops cost their cube
+_CELLS_TO_CHOOSE_ON = 2_000  # a few held-out cells choose settings almost at random
 _FURTHER_FOLDS = {"quick": 1, "normal": 4, "thorough": 8}
-_FEWEST_CELLS_TO_TUNE = 8
-
-
-@dataclass(frozen=True, eq=False)
-class _Validated:
-    coefficients: Floats
-    readout: Readout
-    estimate: Estimate
+_FEWEST_CELLS_TO_TUNE = 8  # with fewer, the defaults do better than any choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,28 +39,20 @@ class _Split:
     groups: Ints | None
     learned: Sequence[Floats] | None
     hidden: Observations
-    settings: Settings
-
-    @property
-    def can_be_repeated(self) -> bool:
-        """Whether other random cells ask the same question, of kernels that never saw them."""
-        sources = self.evidence.sources(self.hidden.cells.index, None)
-        return self.learned is None and 2 * np.sum(sources == Source.MODEL) > len(sources)
 
     def attempt(
-        self, choice: Choice, best: _Validated | None, solver: Solver | None = None
+        self, choice: Choice, solver: Solver, start: Floats | None
     ) -> tuple[float, _Validated]:
-        solver = solver or Solver.rough(self.settings)
-        machine = Machine(self.evidence, choice, self.learned, self.groups)
-        coefficients = machine.solve(solver, None if best is None else best.coefficients)[1]
+        machine = Machine(self.evidence, choice, self.learned if choice.learned else None)
+        coefficients = machine.solve(solver, self.groups, start)[1]
         values, index = self.evidence.values, self.hidden.cells.index
         tally = machine.tally(coefficients, index, solver.resources or Resources())
         truth = values.centring.targets(self.hidden.codes, index)
-        readout = Readout.fit(values, tally, truth, self.settings)
+        readout = Readout.fit(values, tally, truth, solver.settings)
         sources = self.evidence.sources(index, choice.learners_per)
         estimate = decode(values, tally, readout, sources, index)
         loss = held_out_loss(values, tally, readout, estimate, truth) if len(index) else 0.0
-        return loss, _Validated(coefficients, readout, estimate)
+        return loss, (coefficients, readout, estimate)
 
 
 def fit_margins(
@@ -80,45 +65,37 @@ def fit_margins(
     swarm: bool,
 ) -> RelationFit:
     checks.check_settings(settings, [observed.space], swarm=swarm)
-    cells, origin = both_orders(observed)
-    groups, axes = None, []
+    (cells, origin), groups, axes = both_orders(observed), None, list[int]()
     if swarm:
-        groups = checks.slack_numbers(settings, len(observed))
-        groups = None if groups is None else groups[origin]
-        axes = checks.learner_axes(settings, cells.cells.index, groups, cells.keys, origin)
+        axes, groups = checks.partition(settings, cells.cells.index, cells.keys, origin)
         axes = _affordable(axes, observed, settings, resources)
-    kernels = None if settings.kernel is not None else kernels
+    without, with_all = (None, ()) if kernels is None or settings.kernel is not None else kernels
 
     def split(kept: Bools, hidden: Bools) -> _Split:
         training = (kept & ~hidden)[origin]
-        return _Split(
-            Evidence.of(cells.subset(training), settings.kernel, settings.value_kernel),
-            None if groups is None else groups[training],
-            None if kernels is None else kernels[0],
-            observed.subset(kept & hidden),
-            settings,
-        )
+        evidence = Evidence.of(cells.subset(training), settings.kernel, settings.value_kernel)
+        own = None if groups is None else groups[training]
+        return _Split(evidence, own, without, observed.subset(kept & hidden))
 
     kept = _tuning_sample(observed, _CELLS_TO_TUNE_SWARM if swarm else _CELLS_TO_TUNE_MMR, settings)
     splits = [split(kept, held_out)]
-    if splits[0].can_be_repeated:
+    # Other random cells must ask the same question, of kernels that never saw them.
+    sources = splits[0].evidence.sources(splits[0].hidden.cells.index, None)
+    if without is None and 2 * np.sum(sources == Source.MODEL) > len(sources):
         splits += [split(kept, fold) for fold in _further_folds(held_out, settings)]
-    choice, validated = _tuned(splits, axes, resources)
-    solver = Solver.final(settings, resources)
+    choice, (validated, *_) = _tuned(splits, axes, settings, resources)
+    solver = Solver(settings, True, resources)
     if not kept.all():
-        validated = split(np.ones_like(kept), held_out).attempt(choice, None, solver)[1]
+        validated = split(np.ones_like(kept), held_out).attempt(choice, solver, None)[1]
     del splits
 
-    learned = None
-    if kernels is not None and choice.learned:
-        learned = tuple(np.asarray(kernel, dtype=np.float32) for kernel in kernels[1])
+    learned = tuple(np.asarray(own, np.float32) for own in with_all) if choice.learned else None
     evidence = Evidence.of(cells, settings.kernel, settings.value_kernel)
-    machine = Machine(evidence, choice, learned, groups)
-    start = np.zeros(len(cells))
-    start[~held_out[origin]] = validated.coefficients
-    penalty, coefficients = machine.solve(solver, start)
-    predictor = RelationMargins(evidence, choice, learned, penalty, coefficients, validated.readout)
-    return RelationFit(predictor, validated.estimate, _influence(machine))
+    machine, start = Machine(evidence, choice, learned), np.zeros(len(cells))
+    start[~held_out[origin]], readout, estimate = validated
+    solved = machine.solve(solver, groups, start)
+    predictor = RelationMargins(evidence, choice, learned, *solved, readout)
+    return RelationFit(predictor, estimate, _influence(machine))
 
 
 def _affordable(
@@ -141,7 +118,6 @@ def _tuning_sample(observed: Observations, most: int, settings: Settings) -> Boo
 
 
 def _further_folds(held_out: Bools, settings: Settings) -> list[Bools]:
-    """A few held-out cells choose settings almost at random, so more are hidden in turn."""
     size = int(held_out.sum())
     others = np.random.default_rng(settings.seed).permutation(np.flatnonzero(~held_out))
     count = min(_CELLS_TO_CHOOSE_ON // size, len(others) // size, _FURTHER_FOLDS[settings.effort])
@@ -150,21 +126,20 @@ def _further_folds(held_out: Bools, settings: Settings) -> list[Bools]:
 
 
 def _tuned(
-    splits: list[_Split], axes: list[int], resources: Resources
-) -> tuple[Choice, _Validated]:
+    splits: list[_Split], axes: list[int], settings: Settings, resources: Resources
+) -> tuple[Choice, list[_Validated]]:
     def attempt(choice: Choice, best: list[_Validated] | None) -> tuple[float, list[_Validated]]:
-        results = [one.attempt(choice, best[at] if best else None) for at, one in enumerate(splits)]
+        starts = [None] * len(splits) if best is None else [own[0] for own in best]
+        pairs = zip(splits, starts, strict=True)
+        results = [one.attempt(choice, Solver(settings), start) for one, start in pairs]
         return sum(loss for loss, _ in results), [validated for _, validated in results]
 
-    split = splits[0]
-    settings, observed = split.settings, split.evidence.observed
+    split, observed = splits[0], splits[0].evidence.observed
     numbers = bool(split.evidence.centring.averaged.any())
     # Labels like the plain cosine. A weighted mean of numbers needs its weights narrower.
     first = Choice(axes[0] if axes else None, sharpness=2.5 if numbers else 0.0)
     starts = [first]
-    ladders: dict[str, Sequence[Any]] = {}
-    if axes:
-        ladders["learners_per"] = axes
+    ladders: dict[str, Sequence[Any]] = {"learners_per": axes or [None]}
     if split.learned is not None:
         starts.append(replace(first, learned=True))
         ladders["learned"] = (False, True)
@@ -183,15 +158,8 @@ def _tuned(
     if numbers and settings.value_kernel is None:
         ladders["width"] = WIDTHS
     enough = min(len(split.hidden), len(observed)) >= _FEWEST_CELLS_TO_TUNE
-    name = "MMMVM" if axes else "MMR"
-    best = search(
-        starts,
-        ladders,
-        attempt,
-        TRIALS[settings.effort] if enough else 1,
-        lambda done, total: resources.progress(f"tuning {name}", done, total),
-    )
-    return best.choice, best.result[0]
+    most = ATTEMPTS[settings.effort] if enough else 1
+    return search(starts, ladders, attempt, most, resources.progress)
 
 
 def _influence(machine: Machine) -> dict[str, float]:

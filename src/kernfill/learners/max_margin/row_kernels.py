@@ -1,50 +1,47 @@
 """For each column of a table, a kernel between rows that leaves that column out (thesis 6.2.2)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from kernfill.arrays import Floats, Ints
-from kernfill.data.spaces import Categorical
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.table import Table
 from kernfill.kernels.base import Kernel
-from kernfill.learners.max_margin.centring import Centring
-from kernfill.learners.max_margin.values import (
-    Values,
-    finite_kernel,
-    fitted_value_kernel,
-    level_count,
-)
+from kernfill.learners.base import Estimate, Source
+from kernfill.learners.max_margin.decoding import Readout, Tally, decode
+from kernfill.learners.max_margin.values import Centring, Values, finite, fitted_value_kernel
 from kernfill.learners.settings import Settings
 from kernfill.storable import stored
-
-_FARTHEST = 4.0
-_MOST_ASSOCIATED_LABELS = 50
 
 
 @stored("margin.rows")
 @dataclass(frozen=True, eq=False)
-class Rows:
+class RowKernels:
     """The rows that a table's learners are fitted on."""
 
     codes: Floats
     centrings: tuple[Centring, ...]
     value_kernels: tuple[Kernel | Floats | None, ...]
     kernel: Kernel | None
+    farthest: float = 4.0
+    """Standard deviations: a wild value must not decide a distance alone."""
+    most_labels: int = 50
+    """Of a column, in measuring what it explains: the cost is their square."""
 
     @classmethod
-    def of(cls, table: Table, settings: Settings) -> "Rows":
+    def of(cls, table: Table, settings: Settings) -> "RowKernels":
         centrings, value_kernels = [], []
         for space, column in zip(table.spaces, table.codes.T, strict=True):
             codes = column[~np.isnan(column)]
             centrings.append(Centring.fit(space, codes))
             given = settings.value_kernel
             if isinstance(given, Kernel):
-                suits = given.takes_vectors or isinstance(space, Categorical)
+                suits = given.takes_vectors or space.labelled
             else:
-                suits = given is not None and len(given) == level_count(space)
+                suits = given is not None and len(given) == len(space.points)
             targets = centrings[-1].targets(codes)
             value_kernels.append(fitted_value_kernel(given if suits else None, space, targets))
         return cls(table.codes, tuple(centrings), tuple(value_kernels), settings.kernel)
@@ -62,13 +59,9 @@ class Rows:
 
     @cached_property
     def values(self) -> list[Values]:
-        columns = (self.codes[rows, column] for column, rows in enumerate(self.seen))
-        return [
-            Values(centring, codes, centring.targets(codes), given)
-            for centring, codes, given in zip(
-                self.centrings, columns, self.value_kernels, strict=True
-            )
-        ]
+        observed = (self.codes[rows, column] for column, rows in enumerate(self.seen))
+        columns = zip(self.centrings, observed, self.value_kernels, strict=True)
+        return [Values(own, codes, own.targets(codes), given) for own, codes, given in columns]
 
     @cached_property
     def profiles(self) -> Floats:
@@ -80,7 +73,7 @@ class Rows:
         for centring, at, column in zip(self.centrings, self.slices, codes.T, strict=True):
             known = ~np.isnan(column)
             profiles[known, at] = centring.centred(centring.targets(column[known]))
-        return np.clip(profiles, -_FARTHEST, _FARTHEST, out=profiles)
+        return np.clip(profiles, -self.farthest, self.farthest, out=profiles)
 
     @cached_property
     def weights(self) -> Floats:
@@ -92,12 +85,8 @@ class Rows:
         weights = np.ones((columns, columns))
         if self.kernel is None:
             squares = np.sum(self.profiles**2, axis=0)
-            kept = np.concatenate(
-                [
-                    at.start + np.argsort(-squares[at], kind="stable")[:_MOST_ASSOCIATED_LABELS]
-                    for at in self.slices
-                ]
-            )
+            ranked = (at.start + np.argsort(-squares[at], kind="stable") for at in self.slices)
+            kept = np.concatenate([own[: self.most_labels] for own in ranked])
             owner = np.searchsorted([at.stop for at in self.slices], kept, side="right")
             members = np.equal.outer(np.arange(columns), owner).astype(np.float64)
             profiles = self.profiles[:, kept]
@@ -119,8 +108,7 @@ class Rows:
         if not used.any() or len(rows) == 0:
             return np.ones((len(others), len(rows)), dtype=np.float32)
         if self.kernel is not None:
-            with np.errstate(over="ignore", invalid="ignore"):
-                return finite_kernel(self.kernel.fitted(rows)(others, rows)).astype(np.float32)
+            return finite(self.kernel.fitted(rows), others, rows).astype(np.float32)
         squared = others @ (-2.0 * rows.T)
         squared += np.sum(others**2, axis=1)[:, None]
         squared += np.sum(rows**2, axis=1)
@@ -140,3 +128,16 @@ class Rows:
         variances = np.array([np.sum(self.profiles[:, at] ** 2) for at in self.slices])
         variances = np.maximum(variances / max(len(self.codes), 1), 0.05)
         return np.repeat(np.sqrt(self.weights / variances), sizes, axis=1)
+
+    def estimates(
+        self, tallies: Sequence[Tally], readouts: Sequence[Readout], codes: Floats, wanted: Bools
+    ) -> list[Estimate]:
+        """A row with nothing else in it is given the baseline, whatever voted."""
+        known, results = ~np.isnan(codes), []
+        others = known.sum(axis=1, keepdims=True) - known
+        for column, (tally, readout) in enumerate(zip(tallies, readouts, strict=True)):
+            informed = others[wanted[:, column], column] > 0
+            tally = Tally(tally.votes * informed[:, None], tally.masses * informed[:, None])
+            source = np.where(informed, Source.MODEL, Source.BASELINE).astype(np.int8)
+            results.append(decode(self.values[column], tally, readout, source))
+        return results

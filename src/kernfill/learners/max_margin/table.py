@@ -1,115 +1,41 @@
 """Fitting MMR or MMMVM to a table: tune on one fold of its rows, score on the rest, fit on all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from kernfill.arrays import Ints
+from kernfill.arrays import Floats, Ints
 from kernfill.data.table import Table
 from kernfill.learners.base import Estimate, HeldOut, TableFit
 from kernfill.learners.max_margin import checks
-from kernfill.learners.max_margin.by_column import ColumnLearners, estimates
-from kernfill.learners.max_margin.by_row import RowLearners
-from kernfill.learners.max_margin.decoding import Readout, held_out_loss, joined
+from kernfill.learners.max_margin.decoding import Readout, held_out_loss
 from kernfill.learners.max_margin.memory import FEWEST_TABLE_ROWS, table_bytes
-from kernfill.learners.max_margin.row_kernels import Rows
-from kernfill.learners.max_margin.solving import Solver
-from kernfill.learners.max_margin.tuning import PENALTIES, TRIALS, WIDTHS, Choice, search
+from kernfill.learners.max_margin.row_kernels import RowKernels
+from kernfill.learners.max_margin.table_learners import ColumnLearners, RowLearners, Task
+from kernfill.learners.max_margin.tuning import ATTEMPTS, PENALTIES, WIDTHS, Choice, Solver, search
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 
-_MOST_ROWS = {"quick": 1000, "normal": 3000, "thorough": 8000}
-_MOST_ROWS_TO_TUNE = 800
-_MOST_HELD_OUT_ROWS = 2000
-_FEWEST_ROWS_TO_TUNE = 30
+_MOST_ROWS = {"quick": 1000, "normal": 3000, "thorough": 8000}  # time and memory are their square
+_MOST_ROWS_TO_TUNE = 800  # each attempt solves afresh
+_MOST_HELD_OUT_ROWS = 2000  # enough for steady scores
+_FEWEST_ROWS_TO_TUNE = 30  # with fewer, the defaults do better than any choice
 _FOLDS = 4
 
 Learners = ColumnLearners | RowLearners
 
 
-@dataclass(frozen=True, eq=False)
-class _Fitter:
-    table: Table
-    settings: Settings
-    learners_per: int | None
-    groups: Ints | None
-    """Each cell's slack, in the table's shape."""
-
-    def rows(self, shuffled: Ints, most: int) -> tuple[Rows, Ints | None]:
-        """The first `most` of these rows, and further ones for the columns that are rare there."""
-        known = ~np.isnan(self.table.codes[shuffled])
-        needed = (known & (np.cumsum(known, axis=0) <= most // 10)).any(axis=1)
-        chosen = np.sort(shuffled[np.argsort(~needed, kind="stable")[:most]])
-        rows = Rows.of(self.table.with_codes(self.table.codes[chosen]), self.settings)
-        return rows, None if self.groups is None else self.groups[chosen]
-
-    def fit(
-        self,
-        rows: tuple[Rows, Ints | None],
-        choice: Choice,
-        solver: Solver,
-        start: Any,
-        resources: Resources,
-    ) -> Learners:
-        kind = RowLearners if self.learners_per == 0 else ColumnLearners
-        return kind.fit(rows[0], choice, rows[1], solver, start, resources)
-
-    def tuned(
-        self, training: Ints, hidden: Ints, resources: Resources
-    ) -> tuple[Choice, Sequence[Readout]]:
-        rows, codes = self.rows(training, _MOST_ROWS_TO_TUNE), self.table.codes[hidden]
-        wanted = ~np.isnan(codes)
-        truths = [
-            centring.targets(column[~np.isnan(column)])
-            for centring, column in zip(rows[0].centrings, codes.T, strict=True)
-        ]
-
-        def attempt(choice: Choice, best: Learners | None) -> tuple[float, Learners]:
-            learners = self.fit(rows, choice, Solver.rough(self.settings), best, resources)
-            tallies = learners.tallies(codes, wanted, resources)
-            columns = list(zip(rows[0].values, tallies, truths, strict=True))
-            readouts = [Readout.fit(*column, self.settings) for column in columns]
-            guesses = estimates(rows[0], tallies, readouts, codes, wanted)
-            losses = [
-                held_out_loss(values, tally, readout, guess, truth)
-                for (values, tally, truth), readout, guess in zip(
-                    columns, readouts, guesses, strict=True
-                )
-                if len(truth) and len(values.codes)
-            ]
-            # A wild value in one column must not decide for them all.
-            return float(np.minimum(losses, 2.0).sum()), learners.with_readouts(readouts)
-
-        ladders: dict[str, Sequence[Any]] = {}
-        if self.settings.kernel is None:
-            ladders["sharpness"] = (0.0, 1.0, 2.0, 4.0, 7.0, 12.0, 20.0)
-        if self.settings.penalty is None:
-            ladders["penalty"] = PENALTIES
-        if self.settings.value_kernel is None and any(
-            centring.averaged.any() for centring in rows[0].centrings
-        ):
-            ladders["width"] = WIDTHS
-        name = "MMR" if self.learners_per is None else "MMMVM"
-        best = search(
-            [self.first_choice],
-            ladders,
-            attempt,
-            TRIALS[self.settings.effort],
-            lambda done, total: resources.progress(f"tuning {name}", done, total),
-        )
-        return best.choice, best.result.readouts
-
-    @property
-    def first_choice(self) -> Choice:
-        return Choice(self.learners_per, sharpness=1.0 if self.learners_per == 0 else 4.0)
-
-
 def fit_margins(table: Table, settings: Settings, resources: Resources, *, swarm: bool) -> TableFit:
     checks.check_settings(settings, table.spaces, swarm=swarm)
-    fitter = _Fitter(table, settings, *(_partition(table, settings) if swarm else (None, None)))
-    count, columns = table.codes.shape
+    known, (count, columns) = ~np.isnan(table.codes), table.codes.shape
+    axis, groups = None, None
+    if swarm:
+        index, groups = np.argwhere(known), np.zeros(known.shape, dtype=np.int64)
+        axes, given = checks.partition(settings, index, ("row", "column"), np.arange(len(index)))
+        axis = axes[-1]  # the columns, if they may be the learners
+        groups[known] = index[:, 1 - axis] if given is None else given
     most = _MOST_ROWS[settings.effort]
     while most > FEWEST_TABLE_ROWS and table_bytes(table, most, swarm=swarm) > resources.memory:
         most = max(FEWEST_TABLE_ROWS, int(0.8 * most))
@@ -119,46 +45,68 @@ def fit_margins(table: Table, settings: Settings, resources: Resources, *, swarm
         # With rows to spare, one fit can score them all.
         folds = [folds[0], np.concatenate(folds[1:])]
 
-    def without(fold: Ints) -> Ints:
-        return shuffled[~np.isin(shuffled, fold)]
+    def without(fold: Ints, most: int, resources: Resources) -> Task:
+        """The first `most` other rows, and further ones for the columns that are rare there."""
+        others = shuffled[~np.isin(shuffled, fold)]
+        needed = (known[others] & (np.cumsum(known[others], axis=0) <= most // 10)).any(axis=1)
+        chosen = np.sort(others[np.argsort(~needed, kind="stable")[:most]])
+        rows = RowKernels.of(table.with_codes(table.codes[chosen]), settings)
+        return rows, None if groups is None else groups[chosen], resources
 
-    choice, readouts = fitter.first_choice, (Readout(),) * columns
+    choice, readouts = Choice(axis, sharpness=1.0 if axis == 0 else 4.0), (Readout(),) * columns
     if count >= _FEWEST_ROWS_TO_TUNE:
-        hidden = folds.pop(0)
-        choice, tuned_readouts = fitter.tuned(without(hidden), hidden, resources)
-        readouts = tuple(tuned_readouts)
+        task = without(hidden := folds.pop(0), _MOST_ROWS_TO_TUNE, resources)
+        choice, tuned = _tuned(task, table.codes[hidden], choice, settings)
+        readouts = tuned.readouts
     alone = resources.alone()
 
     def scored(fold: Ints) -> Sequence[Estimate]:
-        rows = fitter.rows(without(fold), most)
-        learners = fitter.fit(rows, choice, Solver.rough(settings), None, alone)
-        codes = table.codes[fold]
-        return learners.with_readouts(readouts).estimate(codes, ~np.isnan(codes), alone)
+        learners = _fit(without(fold, most, alone), choice, Solver(settings), None)
+        return replace(learners, readouts=readouts).estimate(table.codes[fold], known[fold], alone)
 
     at_once = min(resources.jobs, max(1, resources.memory // table_bytes(table, most, swarm=swarm)))
-    limited = replace(resources, jobs=at_once)
-    by_fold = limited.spread(scored, folds, "scoring")
-    scored_rows = np.concatenate(folds)
+    limited, rows = replace(resources, jobs=at_once), np.concatenate(folds)
     held_out = [
-        HeldOut(scored_rows[~np.isnan(table.codes[scored_rows, column])], joined(parts))
-        for column, parts in enumerate(zip(*by_fold, strict=True))
+        HeldOut(rows[known[rows, column]], Estimate.stacked(parts))
+        for column, parts in enumerate(zip(*limited.spread(scored, folds, "scoring"), strict=True))
     ]
-    rows = fitter.rows(shuffled, most)
-    solver = Solver.final(settings)
-    learners = fitter.fit(rows, choice, solver, None, limited).with_readouts(readouts)
-    influence = rows[0].weights
+    learners = _fit(without(rows[:0], most, limited), choice, Solver(settings, final=True), None)
+    influence = learners.rows.weights
     if isinstance(learners, RowLearners):
         influence = np.abs(learners.kernel) * (1 - np.eye(columns))
         influence /= np.maximum(influence.sum(axis=1, keepdims=True), 1e-300)
-    return TableFit(learners, held_out, influence)
+    return TableFit(replace(learners, readouts=readouts), held_out, influence)
 
 
-def _partition(table: Table, settings: Settings) -> tuple[int, Ints]:
-    """MMMVM's axis of learners, columns if they may be, and each cell's slack."""
-    known = ~np.isnan(table.codes)
-    index = np.argwhere(known)
-    given = checks.slack_numbers(settings, len(index))
-    axis = checks.learner_axes(settings, index, given, ("row", "column"), np.arange(len(index)))[-1]
-    groups = np.zeros(known.shape, dtype=np.int64)
-    groups[known] = index[:, 1 - axis] if given is None else given
-    return axis, groups
+def _fit(task: Task, choice: Choice, solver: Solver, start: Any) -> Learners:
+    kind = RowLearners if choice.learners_per == 0 else ColumnLearners
+    return kind.fit(task, choice, solver, start)
+
+
+def _tuned(task: Task, codes: Floats, first: Choice, settings: Settings) -> tuple[Choice, Learners]:
+    """On the held-out `codes`, rows by columns."""
+    (rows, _, resources), wanted = task, ~np.isnan(codes)
+    truths = [own.targets(codes[wanted[:, at], at]) for at, own in enumerate(rows.centrings)]
+
+    def attempt(choice: Choice, best: Learners | None) -> tuple[float, Learners]:
+        learners = _fit(task, choice, Solver(settings), best)
+        tallies = learners.tallies(codes, wanted, resources)
+        columns = list(zip(rows.values, tallies, truths, strict=True))
+        readouts = tuple(Readout.fit(*column, settings) for column in columns)
+        guesses = rows.estimates(tallies, readouts, codes, wanted)
+        losses = [
+            held_out_loss(values, tally, readouts[at], guesses[at], truth)
+            for at, (values, tally, truth) in enumerate(columns)
+            if len(truth) and len(values.codes)
+        ]
+        # A wild value in one column must not decide for them all.
+        return float(np.minimum(losses, 2.0).sum()), replace(learners, readouts=readouts)
+
+    ladders: dict[str, Sequence[Any]] = {}
+    if settings.kernel is None:
+        ladders["sharpness"] = (0.0, 1.0, 2.0, 4.0, 7.0, 12.0, 20.0)
+    if settings.penalty is None:
+        ladders["penalty"] = PENALTIES
+    if settings.value_kernel is None and any(own.averaged.any() for own in rows.centrings):
+        ladders["width"] = WIDTHS
+    return search([first], ladders, attempt, ATTEMPTS[settings.effort], resources.progress)

@@ -1,7 +1,6 @@
 """The pieces from which the margin learners' Q is looked up, so that it is never formed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,7 @@ from scipy import sparse
 from kernfill.arrays import Floats, Ints
 
 
-@dataclass(frozen=True, eq=False)
-class Factors:
+class Factors(NamedTuple):
     """A product of entity kernels, between cells: k(i, j) = Π entries[rows[f, i] + columns[f, j]].
 
     Compiled loops cannot take a varying number of matrices, so these lie end to end in `entries`.
@@ -29,15 +27,11 @@ class Factors:
         columns = np.ascontiguousarray(index.T, dtype=np.int64)
         return cls(entries, row_offsets(kernels, index), columns)
 
-    def __len__(self) -> int:
-        return int(self.rows.shape[1])
-
-    def __getitem__(self, cells: Ints | slice) -> "Factors":
-        rows, columns = self.rows[:, cells], self.columns[:, cells]
-        return Factors(self.entries, np.ascontiguousarray(rows), np.ascontiguousarray(columns))
+    def subset(self, cells: Ints) -> "Factors":
+        return Factors(self.entries, self.rows.take(cells, 1), self.columns.take(cells, 1))
 
     def absolute(self) -> "Factors":
-        return replace(self, entries=np.abs(self.entries))
+        return self._replace(entries=np.abs(self.entries))
 
     def diagonal(self) -> Floats:
         product: Floats = self.entries[self.rows + self.columns].prod(axis=0, dtype=np.float64)
@@ -62,23 +56,22 @@ class Vectors(NamedTuple):
     @classmethod
     def of(cls, matrix: Floats | sparse.csr_array) -> "Vectors":
         rows = sparse.csr_array(matrix)
-        return cls(
-            rows.indptr.astype(np.int64),
-            rows.indices.astype(np.int32),
-            rows.data.astype(np.float32),
-            int(rows.shape[1]),
-        )
+        bounds, coordinates = rows.indptr.astype(np.int64), rows.indices.astype(np.int32)
+        return cls(bounds, coordinates, rows.data.astype(np.float32), int(rows.shape[1]))
 
-    def between(self, start: int, stop: int) -> "Vectors":
-        held = slice(self.bounds[start], self.bounds[stop])
-        bounds = self.bounds[start : stop + 1] - self.bounds[start]
-        return Vectors(bounds, self.coordinates[held], self.amounts[held], self.length)
+    def subset(self, cells: Ints) -> "Vectors":
+        shape = len(self.bounds) - 1, self.length
+        rows = sparse.csr_array((self.amounts, self.coordinates, self.bounds), shape=shape)
+        return Vectors.of(rows[cells])
 
-    def squared_norms(self) -> Floats:
+    def totals(self, entries: Floats) -> Floats:
+        """Sum an entry for each of `amounts`, cell by cell."""
         count = len(self.bounds) - 1
         owners = np.repeat(np.arange(count), np.diff(self.bounds))
-        squares = np.square(self.amounts, dtype=np.float64)
-        return np.bincount(owners, squares, count).astype(np.float64)
+        return np.bincount(owners, entries, count).astype(np.float64)
+
+    def squared_norms(self) -> Floats:
+        return self.totals(np.square(self.amounts, dtype=np.float64))
 
 
 class Groups(NamedTuple):

@@ -36,21 +36,28 @@ def frank_wolfe(
     line_search: bool,
     tolerance: float,
     max_iterations: int,
+    sweep: Callable[[Floats, Floats], object] | None = None,
 ) -> Solution:
-    """Q is only ever applied to a vertex, so a sparse vertex makes a cheap iteration (6.88)."""
+    """Q is only ever applied to a vertex, so a sparse vertex makes a cheap iteration (6.88).
+
+    A `sweep` that improves α and its gradient in place replaces the step. The vertex then serves
+    only for the duality gap.
+    """
     coefficients = start.copy()
-    product = times(coefficients)
+    gradient = times(coefficients) - margins
     iteration = 0
     while True:
-        gradient = product - margins
         vertex = best_vertex(gradient)
         direction = vertex - coefficients
         gap = -float(gradient @ direction)
-        relative = relative_gap(gap, float(coefficients @ (0.5 * product - margins)))
+        relative = relative_gap(gap, 0.5 * float(coefficients @ (gradient - margins)))
         if relative <= tolerance or iteration == max_iterations:
             return Solution(coefficients, relative, iteration, relative <= tolerance)
-        change = times(vertex) - product
-        step = step_size(iteration, gap, float(direction @ change) if line_search else None)
-        coefficients += step * direction
-        product += step * change
+        if sweep is None:
+            change = times(vertex) - margins - gradient
+            step = step_size(iteration, gap, float(direction @ change) if line_search else None)
+            coefficients += step * direction
+            gradient += step * change
+        else:
+            sweep(coefficients, gradient)
         iteration += 1

@@ -9,7 +9,6 @@ then needs one pass over these sums. A product costs cells × (rows + columns), 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,16 +16,8 @@ from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.solvers.factors import Factors, Groups, Vectors, distinct_rows, row_offsets
 
-
-class _Layout(NamedTuple):
-    """What the compiled loops need: the row kernel, the cells, and the columns' `Factors`."""
-
-    kernel: Floats
-    row_of: Ints
-    column_of: Ints
-    entries: Floats
-    columns: Ints
-    offsets: Ints
+_Layout = tuple[Floats, Ints, Ints, Factors]
+"""What the compiled loops need: the row kernel, each cell's row and column, and the columns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +56,9 @@ class RelationalQuadratic:
         return row_part * self.columns.diagonal()[self.column_of] * self.values.squared_norms()
 
     def times(self, vector: Floats) -> Floats:
-        product = np.zeros(len(self))
-        _add_product(self._layout(), self.values, self.rows, vector, product)
-        return product
+        wanted = self.values.bounds, self.values.coordinates
+        sums = _votes(self._layout, self.values, vector, self.rows, self.column_of, wanted)
+        return self.values.totals(sums * self.values.amounts)
 
     def sweep(
         self, coefficients: Floats, gradient: Floats, penalty: Floats, random: np.random.Generator
@@ -77,38 +68,31 @@ class RelationalQuadratic:
         count = len(self.rows.bounds) - 1
         turns = Groups.of(random.permutation(count)[self.row_of[cells]], count)
         turns = Groups(turns.bounds, cells[turns.members])
-        changes = _sweep(
-            self._layout(), self.values, turns, self.diagonal(), coefficients, gradient, penalty
-        )
-        gradient += self.times(changes)
+        state = coefficients, gradient, penalty
+        gradient += self.times(_sweep(self._layout, self.values, turns, self.diagonal(), state))
 
     def votes(self, coefficients: Floats, ballots: Vectors, queries: Ints) -> Floats:
         """For each queried cell, Σ αⱼ k(cell, j) ballotⱼ: the sum of 6.22, for any ballot."""
-        axis = self.row_axis
+        axis, count, length = self.row_axis, len(queries), ballots.length
         others = [kernel for at, kernel in enumerate(self.kernels) if at != axis]
-        offsets = row_offsets(others, np.delete(queries, axis, axis=1))
+        columns = self.columns._replace(rows=row_offsets(others, np.delete(queries, axis, axis=1)))
+        layout = self.kernels[axis], self.row_of, self.column_of, columns
         asked = Groups.of(queries[:, axis], len(self.kernels[axis]))
-        return _votes(self._layout()._replace(offsets=offsets), ballots, asked, coefficients)
+        wanted = np.arange(count + 1) * length, np.tile(np.arange(length, dtype=np.int32), count)
+        sums = _votes(layout, ballots, coefficients, asked, np.arange(count), wanted)
+        return sums.reshape(count, length)
 
+    @property
     def _layout(self) -> _Layout:
-        columns = self.columns
-        kernel = self.kernels[self.row_axis]
-        return _Layout(
-            kernel, self.row_of, self.column_of, columns.entries, columns.columns, columns.rows
-        )
+        return self.kernels[self.row_axis], self.row_of, self.column_of, self.columns
 
 
 @compiled
 def _sum_cells(
-    sums: Floats,
-    similarity: Floats,
-    row_of: Ints,
-    column_of: Ints,
-    values: Vectors,
-    cells: Ints,
-    weights: Floats,
+    sums: Floats, layout: _Layout, row: int, values: Vectors, cells: Ints, weights: Floats
 ) -> None:
     sums.fill(0.0)
+    similarity, row_of, column_of = layout[0][row], layout[1], layout[2]
     bounds, coordinates, amounts, _ = values
     for cell in cells:
         weight = similarity[row_of[cell]] * weights[cell]
@@ -118,7 +102,8 @@ def _sum_cells(
 
 
 @compiled
-def _look_up(similarity: Floats, entries: Floats, columns: Ints, offsets: Ints, which: int) -> None:
+def _look_up(similarity: Floats, factors: Factors, which: int) -> None:
+    entries, offsets, columns = factors
     similarity.fill(1.0)
     for factor in range(len(columns)):
         row = entries[offsets[factor, which] :]
@@ -135,41 +120,13 @@ def _dot(sums: Floats, coordinate: np.int32, similarity: Floats) -> float:
 
 
 @compiled
-def _add_product(
-    layout: _Layout,
-    values: Vectors,
-    rows: Groups,
-    vector: Floats,
-    product: Floats,
-) -> None:
-    kernel, row_of, column_of, entries, columns, offsets = layout
-    similarity = np.empty(columns.shape[1])
-    sums = np.empty((values.length, len(similarity)))
-    support = np.nonzero(vector)[0]
-    for row in range(len(rows.bounds) - 1):
-        cells = rows.members[rows.bounds[row] : rows.bounds[row + 1]]
-        if len(cells) and len(support):
-            _sum_cells(sums, kernel[row], row_of, column_of, values, support, vector)
-            for cell in cells:
-                _look_up(similarity, entries, columns, offsets, column_of[cell])
-                for at in range(values.bounds[cell], values.bounds[cell + 1]):
-                    margin = _dot(sums, values.coordinates[at], similarity)
-                    product[cell] += values.amounts[at] * margin
-
-
-@compiled
 def _sweep(
-    layout: _Layout,
-    values: Vectors,
-    turns: Groups,
-    diagonal: Floats,
-    coefficients: Floats,
-    gradient: Floats,
-    penalty: Floats,
+    layout: _Layout, values: Vectors, turns: Groups, diagonal: Floats, state: tuple[Floats, ...]
 ) -> Floats:
-    """`gradient` stays that of the start, and the sums hold only what has changed since."""
-    kernel, row_of, column_of, entries, columns, offsets = layout
-    similarity = np.empty(columns.shape[1])
+    """The gradient stays that of the start, and the sums hold only what has changed since."""
+    kernel, row_of, column_of, factors = layout
+    coefficients, gradient, penalty = state
+    similarity = np.empty(factors.columns.shape[1])
     sums = np.empty((values.length, len(similarity)))
     changes = np.zeros(len(coefficients))
     changed = np.empty(len(coefficients), dtype=np.int64)
@@ -179,9 +136,9 @@ def _sweep(
         if len(cells) == 0:
             continue
         row = row_of[cells[0]]
-        _sum_cells(sums, kernel[row], row_of, column_of, values, changed[:count], changes)
+        _sum_cells(sums, layout, row, values, changed[:count], changes)
         for cell in cells:
-            _look_up(similarity, entries, columns, offsets, column_of[cell])
+            _look_up(similarity, factors, column_of[cell])
             slope = gradient[cell]
             for at in range(values.bounds[cell], values.bounds[cell + 1]):
                 slope += values.amounts[at] * _dot(sums, values.coordinates[at], similarity)
@@ -202,20 +159,23 @@ def _sweep(
 def _votes(
     layout: _Layout,
     ballots: Vectors,
-    asked: Groups,
     coefficients: Floats,
+    asked: Groups,
+    column_of: Ints,
+    wanted: tuple[Ints, Ints],
 ) -> Floats:
-    kernel, row_of, column_of, entries, columns, offsets = layout
-    similarity = np.empty(columns.shape[1])
+    """`asked` groups the queries by row. `wanted` are their coordinates, laid out as `Vectors`."""
+    factors, (bounds, coordinates) = layout[3], wanted
+    similarity = np.empty(factors.columns.shape[1])
     sums = np.empty((ballots.length, len(similarity)))
     support = np.nonzero(coefficients)[0]
-    votes = np.zeros((len(asked.members), ballots.length))
+    votes = np.zeros(len(coordinates))
     for row in range(len(asked.bounds) - 1):
         queries = asked.members[asked.bounds[row] : asked.bounds[row + 1]]
-        if len(queries):
-            _sum_cells(sums, kernel[row], row_of, column_of, ballots, support, coefficients)
+        if len(queries) and len(support):
+            _sum_cells(sums, layout, row, ballots, support, coefficients)
             for query in queries:
-                _look_up(similarity, entries, columns, offsets, query)
-                for coordinate in range(ballots.length):
-                    votes[query, coordinate] = _dot(sums, np.int32(coordinate), similarity)
+                _look_up(similarity, factors, column_of[query])
+                for at in range(bounds[query], bounds[query + 1]):
+                    votes[at] = _dot(sums, coordinates[at], similarity)
     return votes

@@ -25,13 +25,11 @@ from kernfill.numerics.solvers.frank_wolfe import relative_gap, step_size
 from kernfill.numerics.solvers.solution import Solution
 from kernfill.numerics.solvers.swarm import Swarm, feasible
 
-_FEWEST_BLOCKS = 2
-_MOST_BLOCKS = 64
+_FEWEST_BLOCKS, _MOST_BLOCKS = 2, 64  # more blocks use more workers, and need more rounds to agree
 _CELLS_PER_BLOCK = 250_000
 _MAX_ROUNDS = 1_000
-_PASSES_PER_ROUND = 2
-_ROUNDS_OF_ADAPTING = 100
-_TASK = "fitting MMMVM"
+_PASSES_PER_ROUND = 2  # more would perfect an answer that the next round changes
+_ROUNDS_OF_ADAPTING = 100  # then the stiffness is fixed, as convergence requires
 
 _Block = tuple[int, Swarm]
 
@@ -73,11 +71,8 @@ class _Summary:
 
     def descent(self, penalty: float) -> float:
         """The primal objective less the dual one. Where a sum is above C, it stands in for C."""
-        return (
-            self.energy
-            - self.total
-            + float(np.sum(np.maximum(self.sums, penalty) * self.shortfalls))
-        )
+        hinge = float(np.sum(np.maximum(self.sums, penalty) * self.shortfalls))
+        return self.energy - self.total + hinge
 
     def gap(self, penalty: float) -> float:
         return relative_gap(self.descent(penalty), self.total - self.energy / 2)
@@ -104,13 +99,13 @@ def solve_split_swarm(
     wanted = int(np.clip(len(swarm) // _CELLS_PER_BLOCK, _FEWEST_BLOCKS, _MOST_BLOCKS))
     cuts = [(int(edges[run.start]), int(edges[run.stop])) for run in row_ranges(counts, wanted)]
     first = np.zeros(len(swarm)) if start is None else feasible(start, swarm, penalty)
-    blocks = [(position, swarm.between(*cut)) for position, cut in enumerate(cuts)]
+    blocks = [(position, swarm.subset(np.arange(*cut))) for position, cut in enumerate(cuts)]
     states = [_State(first[begin:end], np.zeros(0)) for begin, end in cuts]
 
     def reached(gap: float) -> bool:
         """Progress is counted in hundredths of the way down to the tolerance, on a log scale."""
         share = np.log(np.clip(gap, tolerance, 1.0)) / np.log(tolerance)
-        resources.progress(_TASK, int(100 * share), 100)
+        resources.progress("fitting MMMVM", int(100 * share), 100)
         return gap <= tolerance
 
     with hold(blocks, resources, states) as held:

@@ -15,9 +15,12 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.solvers.box import MAX_FRANK_WOLFE_STEPS, MAX_PASSES, Method
-from kernfill.numerics.solvers.factors import Factors, Groups, Vectors
-from kernfill.numerics.solvers.frank_wolfe import frank_wolfe, relative_gap
+from kernfill.numerics.solvers.factors import Factors, Groups, Vectors, distinct_rows
+from kernfill.numerics.solvers.frank_wolfe import frank_wolfe
 from kernfill.numerics.solvers.solution import Solution
+
+_Blocks = tuple[Ints, Ints, Factors, Vectors]
+"""Q for the compiled loops: where each learner's cells begin, and then the swarm's own fields."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,19 +32,19 @@ class Swarm:
     factors: Factors
     values: Vectors
 
+    @classmethod
+    def of(cls, learner_of: Ints, groups: Ints, factors: Factors, values: Vectors) -> "Swarm":
+        """Cells share a slack where their rows of `groups` are equal."""
+        slacks, slack_of = distinct_rows(groups)
+        return cls(learner_of.astype(np.int64), slack_of, len(slacks), factors, values)
+
     def __len__(self) -> int:
         return len(self.learner_of)
 
-    def between(self, start: int, stop: int) -> "Swarm":
+    def subset(self, cells: Ints) -> "Swarm":
         """These cells alone, which must be all those of their learners."""
-        cells = slice(start, stop)
-        return Swarm(
-            self.learner_of[cells],
-            self.slack_of[cells],
-            self.slack_count,
-            self.factors[cells],
-            self.values.between(start, stop),
-        )
+        parts = self.factors.subset(cells), self.values.subset(cells)
+        return Swarm(self.learner_of[cells], self.slack_of[cells], self.slack_count, *parts)
 
     def absolute(self) -> "Swarm":
         """The same with every entity kernel replaced by its absolute value."""
@@ -61,16 +64,15 @@ class Swarm:
         return Groups.of(self.slack_of, self.slack_count)
 
     @cached_property
-    def _arrays(self) -> tuple[Ints, Ints, Floats, Ints, Ints, Vectors]:
+    def _blocks(self) -> _Blocks:
         bounds = np.searchsorted(self.learner_of, np.arange(self.learner_of.max(initial=-1) + 2))
-        factors = self.factors
-        return bounds, self.learner_of, factors.entries, factors.rows, factors.columns, self.values
+        return bounds, self.learner_of, self.factors, self.values
 
     def times(self, vector: Floats) -> Floats:
         """Costs one row of a block for each coefficient that is not zero."""
         product = np.zeros(len(self))
         cells = np.flatnonzero(vector)
-        _add_rows(*self._arrays, cells, vector[cells], product, np.zeros(self.values.length))
+        _add_rows(self._blocks, cells, vector[cells], product, np.zeros(self.values.length))
         return product
 
     def totals(self, coefficients: Floats) -> Floats:
@@ -100,16 +102,8 @@ class Swarm:
 
         A slack ξ lets its cells' sum exceed `budget` by `give` times ξ. With C and 0, this is 6.54.
         """
-        return _sweep(
-            *self._arrays,
-            self._slacks,
-            self._curvature,
-            order,
-            budget,
-            give,
-            coefficients,
-            gradient,
-        )
+        limits = self._slacks, budget, give
+        return _sweep(self._blocks, self._curvature, limits, order, coefficients, gradient)
 
     def votes(self, coefficients: Floats, ballots: Vectors, learners: Ints, rows: Ints) -> Floats:
         """For each query, Σ αⱼ k(query, j) ballotⱼ over its learner's cells: the sum of 6.67.
@@ -118,8 +112,7 @@ class Swarm:
         """
         starts = np.searchsorted(self.learner_of, learners)
         stops = np.searchsorted(self.learner_of, learners, side="right")
-        factors = self.factors
-        return _votes(starts, stops, factors.entries, rows, factors.columns, ballots, coefficients)
+        return _votes(starts, stops, self.factors._replace(rows=rows), ballots, coefficients)
 
 
 def feasible(coefficients: Floats, swarm: Swarm, penalty: float) -> Floats:
@@ -142,30 +135,23 @@ def solve_swarm(
 
     An iteration of `coordinate` is a column step for every slack.
     """
-    coefficients = np.zeros(len(swarm)) if start is None else feasible(start, swarm, penalty)
-    if method != "coordinate":
-        return frank_wolfe(
-            swarm.times,
-            lambda gradient: swarm.vertex(swarm.slacks(gradient)[1], penalty),
-            np.ones(len(swarm)),
-            coefficients,
-            line_search=method == "frank-wolfe-line-search",
-            tolerance=tolerance,
-            max_iterations=MAX_FRANK_WOLFE_STEPS if max_iterations is None else max_iterations,
-        )
-
-    random = np.random.default_rng(seed)
-    limit = MAX_PASSES if max_iterations is None else max_iterations
+    random, sweeping = np.random.default_rng(seed), method == "coordinate"
     budget, give = np.full(swarm.slack_count, float(penalty)), np.zeros(swarm.slack_count)
-    gradient = swarm.times(coefficients) - 1.0
-    passes = 0
-    while True:
-        gap = float(gradient @ coefficients + penalty * swarm.slacks(gradient)[0].sum())
-        relative = relative_gap(gap, 0.5 * float(coefficients @ (gradient - 1.0)))
-        if relative <= tolerance or passes == limit:
-            return Solution(coefficients, relative, passes, relative <= tolerance)
+    usual = MAX_PASSES if sweeping else MAX_FRANK_WOLFE_STEPS
+
+    def sweep(coefficients: Floats, gradient: Floats) -> None:
         swarm.sweep(coefficients, gradient, random.permutation(swarm.slack_count), budget, give)
-        passes += 1
+
+    return frank_wolfe(
+        swarm.times,
+        lambda gradient: swarm.vertex(swarm.slacks(gradient)[1], penalty),
+        np.ones(len(swarm)),
+        np.zeros(len(swarm)) if start is None else feasible(start, swarm, penalty),
+        line_search=method == "frank-wolfe-line-search",
+        tolerance=tolerance,
+        max_iterations=usual if max_iterations is None else max_iterations,
+        sweep=sweep if sweeping else None,
+    )
 
 
 def solve_given_slacks(swarm: Swarm, slacks: Floats, penalty: float, passes: int = 60) -> Floats:
@@ -184,20 +170,9 @@ def solve_given_slacks(swarm: Swarm, slacks: Floats, penalty: float, passes: int
 
 
 @compiled
-def _add_rows(
-    bounds: Ints,
-    learner_of: Ints,
-    entries: Floats,
-    rows: Ints,
-    columns: Ints,
-    values: Vectors,
-    cells: Ints,
-    weights: Floats,
-    product: Floats,
-    value: Floats,
-) -> None:
+def _add_rows(q: _Blocks, cells: Ints, weights: Floats, product: Floats, value: Floats) -> None:
     """Add these cells' rows of Q, weighted. `value` is room for one value, all zero."""
-    starts, coordinates, amounts, _ = values
+    bounds, learner_of, (entries, rows, columns), (starts, coordinates, amounts, _) = q
     for position in range(len(cells)):
         cell, weight = cells[position], weights[position]
         if weight == 0.0:
@@ -231,23 +206,17 @@ def _worst(slacks: Groups, gradient: Floats) -> tuple[Floats, Ints]:
 
 @compiled
 def _sweep(
-    bounds: Ints,
-    learner_of: Ints,
-    entries: Floats,
-    rows: Ints,
-    columns: Ints,
-    values: Vectors,
-    slacks: Groups,
+    q: _Blocks,
     curvature: Floats,
+    limits: tuple[Groups, Floats, Floats],
     order: Ints,
-    budget: Floats,
-    give: Floats,
     coefficients: Floats,
     gradient: Floats,
 ) -> Floats:
+    slacks, budget, give = limits
     levels = np.zeros(len(budget))
     changes = np.empty(len(coefficients))
-    value = np.zeros(values.length)
+    value = np.zeros(q[3].length)
     for slack in order:
         cells = slacks.members[slacks.bounds[slack] : slacks.bounds[slack + 1]]
         # The sum falls with the slack, convex and piecewise linear: Newton's method ends exactly.
@@ -266,26 +235,17 @@ def _sweep(
             moved = max(coefficients[cell] - (gradient[cell] + level) / curvature[cell], 0.0)
             changes[position] = moved - coefficients[cell]
             coefficients[cell] = moved
-        _add_rows(
-            bounds, learner_of, entries, rows, columns, values, cells, changes, gradient, value
-        )
+        _add_rows(q, cells, changes, gradient, value)
     return levels
 
 
 @compiled
-def _votes(
-    starts: Ints,
-    stops: Ints,
-    entries: Floats,
-    rows: Ints,
-    columns: Ints,
-    ballots: Vectors,
-    coefficients: Floats,
-) -> Floats:
+def _votes(starts: Ints, stops: Ints, factors: Factors, ballots: Vectors, alphas: Floats) -> Floats:
+    entries, rows, columns = factors
     votes = np.zeros((len(starts), ballots.length))
     for query in range(len(starts)):
         for cell in range(starts[query], stops[query]):
-            weight = coefficients[cell]
+            weight = alphas[cell]
             if weight != 0.0:
                 for factor in range(len(rows)):
                     weight *= entries[rows[factor, query] + columns[factor, cell]]
