@@ -25,10 +25,10 @@ from kernfill.numerics.linalg.lanes import (
     where_less,
 )
 
-_RUNS = 4
+_RUNS = 4  # independent sums, so that none waits for the one before it
 TILE = _RUNS * WIDTH
-_SAME = 1e-6
-_NEGLIGIBLE = 1e-4
+_SAME = 1e-6  # float32's rounding. Saved models' answers depend on it: do not change it
+_NEGLIGIBLE = 1e-4  # pairs with less weight cost time and do not move a gradient
 
 
 def tiled(rows: Floats) -> Floats:

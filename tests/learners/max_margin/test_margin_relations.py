@@ -9,12 +9,13 @@ from kernfill.data.spaces import Binary, Categorical, Count, Ordinal, Real, Sets
 from kernfill.data.table import Table
 from kernfill.errors import ConvergenceWarning, InputError
 from kernfill.kernels import RBF, Linear, Polynomial, Substring
-from kernfill.learners import mmmvm, mmr
+from kernfill.learners import registry
 from kernfill.learners.base import Source
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+mmr, mmmvm = registry.MMR(), registry.MMMVM()
 both = pytest.mark.parametrize("learner", [mmr, mmmvm], ids=["mmr", "mmmvm"])
 
 HERE = Resources()
@@ -58,7 +59,7 @@ def halves(whole):
 def fit(learner, /, seen, held_out=None, resources=HERE, kernels=None, **settings):
     held_out = np.arange(len(seen)) % 5 == 1 if held_out is None else held_out
     settings = Settings(**{"effort": "quick", **settings})
-    return learner.fit_relation(seen, held_out, settings, resources, kernels)
+    return learner.fit(seen, held_out, settings, resources, kernels)
 
 
 def accuracy(predictor, test):
@@ -267,8 +268,8 @@ def test_stopping_short_warns(monkeypatch):
 
 def test_mmmvm_needs_no_kernel_for_its_learners():
     tall = replace(planted(), entity_sets=(entities(100_000), entities(24)))
-    assert mmmvm.memory_needed(tall, Settings()) < 10**7
-    assert mmr.memory_needed(tall, Settings()) > 10**10
+    assert mmmvm.memory(tall, Settings(), HERE) < 10**7
+    assert mmr.memory(tall, Settings(), HERE) > 10**10
     fitted = fit(mmmvm, tall, resources=Resources(memory=10**8))
     assert accuracy(fitted.predictor, tall) > 0.9
 

@@ -8,7 +8,7 @@ from kernfill.data.spaces import Binary, Categorical, Count, Ordinal, Real
 from kernfill.data.table import Table
 from kernfill.errors import InputError
 from kernfill.kernels import RBF
-from kernfill.learners import mmmvm, mmr
+from kernfill.learners import registry
 from kernfill.learners.base import Source
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 HERE = Resources()
 LABELS = Categorical(tuple("abc"))
 SPACES = (LABELS, LABELS, LABELS, Real(), Count(), Ordinal((1, 2, 3)), Binary((False, True)))
+mmr, mmmvm = registry.TableMMR(), registry.TableMMMVM()
 FORMS = [(mmr, None), (mmmvm, 1), (mmmvm, 0)]
 forms = pytest.mark.parametrize(("learner", "axis"), FORMS, ids=["mmr", "columns", "rows"])
 
@@ -34,7 +35,7 @@ def mixed(count, seed=0):
 
 
 def fit(learner, table, resources=HERE, **given):
-    return learner.fit_table(table, Settings(effort="quick", **given), resources)
+    return learner.fit(table, None, Settings(effort="quick", **given), resources)
 
 
 def filled(predictor, codes, spaces=SPACES):

@@ -196,7 +196,7 @@ def _best_vectors(
     if listed is not None:
         # A listed number is a different residual in each cell, so the points are not shared.
         each = (values.centring.targets(np.tile(one, (len(votes), 1)), index) for one in listed)
-        return listed[np.argmax([margins(points) for points in each], axis=0)]
+        return listed.take(np.argmax([margins(points) for points in each], axis=0), axis=0)
 
     codes = space.decode(scores)
     if not len(observed):

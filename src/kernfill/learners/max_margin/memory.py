@@ -5,7 +5,7 @@ from kernfill.data.table import Table
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.content import most_pieces
 
-FEWEST_TABLE_ROWS = 250
+FEWEST_TABLE_ROWS = 250  # fewer would save little memory, and lose much accuracy
 
 _BYTES_PER_CELL = 330
 _BYTES_PER_COORDINATE = 60

@@ -30,7 +30,8 @@ from kernfill.numerics.solvers.swarm import Swarm, solve_given_slacks
 from kernfill.storable import stored
 
 _ENTRIES_PER_BLOCK = 2_000_000
-_ROUNDS_OF_HIDING = 8  # each hides an eighth of a row: fewer would be faster and too pessimistic
+# Each hides an eighth of a row: fewer are faster, and pessimistic. Saved models depend on it.
+_ROUNDS_OF_HIDING = 8
 
 Task = tuple[RowKernels, Ints | None, Resources]
 """The rows to fit; each cell's slack in the table's shape, or None for MMR; and the threads."""

@@ -13,7 +13,7 @@ from kernfill.data.spaces import Scalar
 from kernfill.numerics.standardising import magnitude
 from kernfill.storable import stored
 
-_FARTHEST = 1e3  # standard deviations; a wilder value in a new row would overflow float32
+_FARTHEST = 1e3  # deviations; guards float32. Saved models depend on it: do not change it
 _KNOTS = 128  # of the rank transform: finer steps than this change no kernel
 
 
@@ -176,6 +176,7 @@ class LabelCoding:
         count = len(self.order)
         if count <= self.most_features:
             return 2 * np.eye(2, 1) if count == 2 else np.eye(count)
+        # Saved models depend on these very bits.
         bits = np.random.RandomState(0).randint(2, size=(count, self.most_features))
         return bits * 4 / self.most_features
 

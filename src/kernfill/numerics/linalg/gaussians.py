@@ -32,8 +32,8 @@ from kernfill.numerics.linalg.lanes import (
     total,
 )
 
-_NEGLIGIBLE = 1e-4
-_LEAST_PIVOT = 1e-5
+_NEGLIGIBLE = 1e-4  # a block with less weight for a row is not worth adding to
+_LEAST_PIVOT = 1e-5  # float32's limit. Saved models' answers depend on it: do not change it
 
 
 def first_label_slot(width: int) -> int:
@@ -58,19 +58,13 @@ def weighted_sums(blocks: Floats, numbers: Floats, labels: Ints) -> Floats:
 def likeliest(blocks: Floats, numbers: Floats, labels: Ints) -> tuple[Ints, Floats]:
     """For each row, its likeliest component, and δ with the gaps as that component fills them."""
     components, offsets = np.empty(len(numbers), np.int64), np.empty_like(numbers)
-    _assign(
-        blocks, numbers, labels, components, offsets, *_workspace(len(blocks), numbers.shape[1])
-    )
+    workspace = _workspace(len(blocks), numbers.shape[1])
+    _assign(blocks, numbers, labels, components, offsets, *workspace)
     return components, offsets
 
 
 def expectations(
-    mixtures: Floats,
-    shares: Floats,
-    numbers: Floats,
-    labels: Ints,
-    edges: Ints,
-    bends: Floats,
+    mixtures: Floats, shares: Floats, numbers: Floats, labels: Ints, edges: Ints, bends: Floats
 ) -> tuple[Floats, Floats]:
     """For each gap, E z, E z² and E sinh(rate · z + offset); and the chance of each label.
 
@@ -183,12 +177,7 @@ def _condition(
 
 @compiled
 def _weigh(
-    blocks: Floats,
-    numbers: Floats,
-    labels: Ints,
-    gaps: Ints,
-    states: Floats,
-    spare: Floats,
+    blocks: Floats, numbers: Floats, labels: Ints, gaps: Ints, states: Floats, spare: Floats
 ) -> int:
     """Condition each block on one row, leaving the components' weights in the first slots."""
     count = 0

@@ -21,9 +21,9 @@ from kernfill.numerics.linalg.gaussians import (
 )
 from kernfill.numerics.linalg.lanes import WIDTH, aligned
 
-_UNUSED = -1e30
-_PARENT_SHARE = 0.8
-_LEAST_RIDGE = 1e-5
+_UNUSED = -1e30  # the log weight of a lane that holds no component
+_PARENT_SHARE = 0.8  # of a component's prior; the rest, pooled, keeps a bad parent from ruling
+_LEAST_RIDGE = 1e-5  # float32 cannot invert a matrix whose axes differ more in variance
 
 
 @dataclass(frozen=True)
@@ -119,10 +119,8 @@ class _Problem:
             shrinkage = np.sqrt(variances / parent.pooled_variances)
             prior = shapes * (inherited * shrinkage[self.row] * shrinkage[self.column])
             prior += (1 - inherited) * pooled
-            covariances = (scatter + level.strength * kept * prior) / (
-                mass + level.strength
-            ) + floor
-            # Float32 cannot invert a matrix whose axes differ more than this in variance.
+            covariances = (scatter + level.strength * kept * prior) / (mass + level.strength)
+            covariances += floor
             covariances[:, self.row == self.column] *= 1 + _LEAST_RIDGE * self.width
             log_mass = np.log(mass[:, 0])
             blocks[:, self.means] += shift
