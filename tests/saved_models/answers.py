@@ -24,6 +24,8 @@ def answers(model, kind):
         ask = _of_relation if isinstance(data, Relation) else _of_table
         found = {"scores": model.scores, "predict": model.predict(), **ask(model, data)}
         found["suggest"] = model.suggest(3)
+    if kind == "table-panels":
+        del found["draws"]  # its gaps are collinear, so the last bit picks among equal draws
     return {question: _plain(_thinned(answer)) for question, answer in found.items()}
 
 
