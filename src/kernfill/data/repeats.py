@@ -5,7 +5,7 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.data.indices import cell_numbers, positions_among
 from kernfill.data.observations import Cells, Observations
-from kernfill.data.spaces import Number, Scalar, Space, Vector
+from kernfill.data.spaces import Number, Scalar, Space
 
 POLICY = "numbers are averaged, and the commonest label is kept, the last in a tie"
 
@@ -28,20 +28,10 @@ def merge_repeats(
     parts = codes.reshape(len(codes), -1)
     differing = np.unique(group[(parts != parts[first][group]).any(axis=1)])
     merged = np.column_stack(
-        [
-            _merged(part, group, kind)
-            for part, kind in zip(parts.T, scalar_parts(space), strict=True)
-        ]
+        [_merged(part, group, kind) for part, kind in zip(parts.T, space.scalars, strict=True)]
     )
     order = np.argsort(first)
     return cells[first[order]], merged[order].reshape(-1, *codes.shape[1:]), len(differing)
-
-
-def scalar_parts(space: Space) -> tuple[Scalar, ...]:
-    if isinstance(space, Vector):
-        return space.parts
-    assert isinstance(space, Scalar)
-    return (space,)
 
 
 def _merged(codes: Floats, group: Ints, space: Scalar) -> Floats:

@@ -6,8 +6,7 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Cells, Observations
-from kernfill.data.repeats import scalar_parts
-from kernfill.data.spaces import Categorical, Number, Scalar, Space, Vector
+from kernfill.data.spaces import Categorical, Scalar, Space
 from kernfill.data.table import Table
 from kernfill.kernels.definite import nearest_positive_semidefinite
 from kernfill.learners.base import Estimate
@@ -18,7 +17,9 @@ MEAN, HOT_DECK = "mean or mode", "hot deck"
 REGRESSION, STOCHASTIC = "regression", "stochastic regression"
 
 _MOST_INDICATORS = 30
+"""Of a column's labels, since each pattern of gaps costs the cube of the coordinates."""
 _RIDGE = 0.05
+"""Keeps the regression stable on dependent columns, and shrinks it a little."""
 
 
 def table_baselines(
@@ -51,10 +52,9 @@ def relation_baselines(
     biases = Biases.fitted(observed)
     regression = biases.estimate(cells, alone)
     residuals = space.embed(observed.codes) - biases.estimate(observed.cells, alone).scores
-    slices = space.slices if isinstance(space, Vector) else (slice(None),)
     noisy = [
         _noisy(part, regression.scores[:, at], np.full(len(cells), residuals[:, at].std()), rng)
-        for part, at in zip(scalar_parts(space), slices, strict=True)
+        for part, at in zip(space.scalars, space.slices, strict=True)
     ]
     return {
         MEAN: mean,
@@ -76,7 +76,7 @@ def _donors(observed: Observations, cells: Cells) -> Ints:
 
 def _noisy(space: Space, scores: Floats, deviation: Floats, rng: np.random.Generator) -> Floats:
     """A number plus normal noise; a label drawn in proportion to its positive score."""
-    if isinstance(space, Number):
+    if space.ordered:
         return scores + (deviation * rng.standard_normal(len(scores)))[:, None]
     assert isinstance(space, Categorical)
     odds = np.log(np.maximum(space.label_scores(scores), 1e-12))
@@ -90,7 +90,7 @@ def _regressed(table: Table) -> list[tuple[Floats, Floats]]:
     ]
     blocks = [
         codes[:, None]
-        if isinstance(space, Number)
+        if space.ordered
         else np.where(np.isnan(codes[:, None]), np.nan, codes[:, None] == own)
         for space, codes, own in zip(table.spaces, table.codes.T, kept, strict=True)
     ]

@@ -53,8 +53,7 @@ def loss_of_kernel(space: Categorical, kernel: Kernel | Floats) -> Floats:
             f"the value kernel has shape {kernel.shape}: give a row and a column for each of the "
             f"{labels} labels, in sorted order"
         )
-    distances: Floats = np.add.outer(kernel.diagonal(), kernel.diagonal()) - 2 * kernel
-    return distances
+    return np.add.outer(kernel.diagonal(), kernel.diagonal()) - 2 * kernel
 
 
 def with_costs(

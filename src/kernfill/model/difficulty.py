@@ -20,6 +20,7 @@ from kernfill.uncertainty.summary import at_most
 _ROWS = 1000
 _LEAST_GAPS = 50
 _MOST_SCORES = 250_000
+"""These size the sample of gaps: more would sharpen a grade little, and each costs a prediction."""
 _PRIOR_CELLS = 10
 """A grade also serves for later queries, so a handful of gaps moves it only part of the way."""
 

@@ -11,6 +11,7 @@ from kernfill.storable import stored
 
 _SHOWN_INFLUENCES = 3
 _LEAST_INFLUENCE = 0.08
+"""A smaller share of the influence is mostly noise, and would mislead as "leans on"."""
 
 
 @stored("grade")

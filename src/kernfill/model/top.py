@@ -13,13 +13,13 @@ from functools import cached_property
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.indices import in_listed_order
+from kernfill.data.indices import in_listed_order, with_mirror_images
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Binary, Number
 from kernfill.errors import InputError
 from kernfill.learners.base import RelationPredictor
 from kernfill.learners.links.candidates import Possible, positions_in
-from kernfill.numerics.parallel import Resources
+from kernfill.numerics.parallel import Resources, batches
 
 _MOST_CELLS_PER_BLOCK = 4_000_000
 _BYTES_PER_CELL = 400
@@ -47,10 +47,8 @@ def top_cells(
     if count < 1:
         raise InputError(f"cannot list the top {count} cells: ask for 1 or more")
     chosen = np.arange(observed.shape[axis]) if entities is None else np.asarray(entities)
-    search = _Search(predictor, observed, axis, count, resources)
-    if hasattr(predictor, "shortlists") and predictor.shortlists(axis, count):
-        return search.among_listed(chosen)
-    return search.among_all(chosen)
+    shortlisted = hasattr(predictor, "shortlists") and predictor.shortlists(axis, count)
+    return _Search(predictor, observed, axis, count, resources).blocks(chosen, shortlisted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +69,7 @@ class _Search:
     @cached_property
     def seen(self) -> tuple[Ints, Ints]:
         """Where each entity's observed cells start, and their candidate numbers."""
-        index = self.observed.cells.index
-        if self.observed.symmetric is not None:
-            first, second = self.observed.symmetric
-            mirrored = index.copy()
-            mirrored[:, [first, second]] = index[:, [second, first]]
-            index = np.concatenate([index, mirrored])
+        index, _ = with_mirror_images(self.observed.cells.index, self.observed.symmetric)
         owners = index[:, self.axis]
         counts = np.bincount(owners, minlength=self.observed.shape[self.axis])
         return np.append(0, np.cumsum(counts)), self._numbers(index)[np.argsort(owners)]
@@ -98,19 +91,15 @@ class _Search:
         total = math.prod(self.other_shape)
         return total if self.scores_whole_rows else min(total, self.room)
 
-    def among_all(self, entities: Ints) -> Iterator[Cells]:
+    def blocks(self, entities: Ints, shortlisted: bool) -> Iterator[Cells]:
         height = max(1, self.room // self.width)
-        for start in range(0, len(entities), height):
-            block = entities[start : start + height]
-            best = self._best(block, self._everything())
-            self.resources.progress("Ranking", start + len(block), len(entities))
-            yield self._cells(best)
-
-    def among_listed(self, entities: Ints) -> Iterator[Cells]:
-        for start in range(0, len(entities), _SHORTLISTS_PER_BLOCK):
-            block = entities[start : start + _SHORTLISTS_PER_BLOCK]
-            found = [self._best(entity, self._listed(entity[0])) for entity in block[:, None]]
-            self.resources.progress("Ranking", start + len(block), len(entities))
+        for some in batches(len(entities), _SHORTLISTS_PER_BLOCK if shortlisted else height):
+            block = entities[some]
+            if shortlisted:
+                found = [self._best(one, self._listed(one[0])) for one in block[:, None]]
+            else:
+                found = [self._best(block, self._everything())]
+            self.resources.progress("Ranking", some.start + len(block), len(entities))
             yield self._cells(np.concatenate(found))
 
     def _everything(self) -> Iterator[Ints]:

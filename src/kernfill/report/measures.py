@@ -27,8 +27,7 @@ def gap_map(gaps: Bools) -> Floats:
     """The share of gaps in each column, over at most a few hundred bands of rows."""
     starts = np.unique(np.linspace(0, len(gaps), _MAP_ROWS, endpoint=False).astype(int))
     counts = np.add.reduceat(gaps, starts, axis=0, dtype=np.int64)
-    shares: Floats = counts / np.diff([*starts, len(gaps)])[:, None]
-    return shares
+    return counts / np.diff([*starts, len(gaps)])[:, None]
 
 
 def gap_predictors(table: Table, gaps: Bools, columns: Sequence[int]) -> list[str]:

@@ -43,8 +43,7 @@ class Categorical(Space):
         return scores
 
     def decode(self, scores: Floats) -> Floats:
-        best: Floats = self.label_scores(scores).argmax(axis=1).astype(np.float64)
-        return best
+        return self.label_scores(scores).argmax(axis=1).astype(np.float64)
 
 
 @register_kind

@@ -100,8 +100,7 @@ class Count(Real):
     def legal(self, numbers: Floats) -> Floats:
         low, high = self.bounds
         # Adding zero turns the -0.0 of rounding into 0.0.
-        rounded: Floats = np.clip(np.rint(numbers), np.ceil(low), np.floor(high)) + 0.0
-        return rounded
+        return np.clip(np.rint(numbers), np.ceil(low), np.floor(high)) + 0.0
 
 
 @register_kind

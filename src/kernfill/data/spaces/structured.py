@@ -107,5 +107,4 @@ class Strings(Categorical):
 
 def closeness(scores: Floats, candidates: Floats) -> Floats:
     """Minus half the squared distance to each candidate, up to a constant in each row."""
-    result: Floats = scores @ candidates.T - 0.5 * np.sum(candidates**2, axis=1)
-    return result
+    return scores @ candidates.T - 0.5 * np.sum(candidates**2, axis=1)
