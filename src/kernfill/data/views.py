@@ -65,9 +65,8 @@ def take_rows(column: Column, rows: Ints) -> Column:
     limits = column.limits
     if limits is not None:
         kept = np.isin(limits.rows, rows)
-        limits = Limits(
-            np.searchsorted(rows, limits.rows[kept]), limits.low[kept], limits.high[kept]
-        )
+        places = np.searchsorted(rows, limits.rows[kept])
+        limits = Limits(places, limits.low[kept], limits.high[kept])
     taken = replace(column, values=column.values[rows], gaps=column.gaps[rows], limits=limits)
     if column.holds != "text" or column.categories != "open":
         return taken
@@ -97,7 +96,7 @@ class PlainSheet(Sheet):
         source: str,
         columns: Sequence[Column],
         keys: Mapping[int, Ids],
-        write: Callable[[Sequence[Fill]], Any],
+        write: Callable[[Sequence[Fill]], Any] | None,
         guesses: tuple[Guess, ...] = (),
     ) -> None:
         no_blanks = np.broadcast_to(False, len(columns[0].values))
@@ -111,6 +110,7 @@ class PlainSheet(Sheet):
         return f"entry {row + 1}"
 
     def filled(self, fills: Sequence[Fill]) -> Any:
+        assert self.write, "a sample of rows is only fitted on, never written"
         return self.write(fills)
 
 
@@ -205,8 +205,4 @@ def sample_rows(source: str, chunks: Iterable[Sheet], most_cells: int, seed: int
         raise InputError(f"{source} has no rows: nothing to read")
     finding = f"the fit used a sample of {len(tickets):,} of the {rows:,} rows"
     guess = Guess(finding, "no more fit the memory", "--memory", notable=True)
-    return PlainSheet(source, columns, {}, _not_writable, (guess,) if rows > len(tickets) else ())
-
-
-def _not_writable(fills: Sequence[Fill]) -> Any:
-    raise TypeError("a sample of rows is only fitted on, never written")
+    return PlainSheet(source, columns, {}, None, (guess,) if rows > len(tickets) else ())

@@ -154,10 +154,6 @@ def _words_over(row: Row, figures: Sequence[int]) -> int:
     return 0 if any(map(_FIGURE.fullmatch, texts)) else sum(map(_is_word, texts))
 
 
-def _names(row: Row) -> int:
-    return len(set(row) - {""})
-
-
 def _header(rows: Sequence[Row], filled: Sequence[int], figures: Sequence[int]) -> int:
     width = usual_width([len(rows[index]) for index in filled[len(filled) // 3 :]])
     used = len({place for index in filled for place, text in enumerate(rows[index]) if text})
@@ -186,13 +182,14 @@ def _header(rows: Sequence[Row], filled: Sequence[int], figures: Sequence[int]) 
         first_row = rows[following[0]]
         if any(map(_FIGURE.fullmatch, first_row[figures[0] : figures[0] + 1])):
             return header  # one word further down is more likely a slip than a second header
+    names = [len(set(row) - {""}) for row in rows]
     for index in following:
         named = _words_over(rows[index], figures) == len(figures) > 0
         adjacent = index == header + 1 and not _is_bracketed(rows[index])
-        if named and adjacent and _names(rows[index]) > _names(rows[header]):
+        if named and adjacent and names[index] > names[header]:
             return index
         apart = not any(rows[index - 1]) and (used <= 3 or len(rows[header]) < width)
-        if named and apart and _names(rows[index]) >= _names(rows[header]):
+        if named and apart and names[index] >= names[header]:
             return index
     return header
 
@@ -204,13 +201,9 @@ def _is_data(row: Row, below: Sequence[Row], figures: Sequence[int]) -> bool:
         return False
     others = [position for position, text in enumerate(row) if text and position not in figures]
     if others:
-        return all(
-            _FIGURE.fullmatch(row[position])
-            or any(
-                other[position : position + 1] == row[position : position + 1] for other in below
-            )
-            for position in others
-        ) and any(map(_FIGURE.fullmatch, texts))
+        words = [at for at in others if not _FIGURE.fullmatch(row[at])]
+        recurring = all(any(other[at : at + 1] == [row[at]] for other in below) for at in words)
+        return recurring and any(map(_FIGURE.fullmatch, texts))
     try:
         numbers = [float(text) for text in texts]
     except ValueError:

@@ -171,8 +171,7 @@ def _days(texts: np.typing.NDArray[np.str_], shape: str, spans: Spans) -> Floats
         if part not in spans:
             return np.full(len(texts), absent)
         digits = characters[:, slice(*spans[part])].astype(np.int64) - ord("0")
-        read: Ints = digits @ 10 ** np.arange(digits.shape[1])[::-1]
-        return read
+        return digits @ 10 ** np.arange(digits.shape[1])[::-1]
 
     def word(part: str) -> str:
         return shape[slice(*spans[part])].lower() if part in spans else ""
@@ -218,11 +217,9 @@ def guess_dates(
         return None
     commonest = max(used, key=lambda code: counts[code])
     example = cells.texts[np.argmax(among & (cells.shape_codes == commonest))]
-    guesses = []
-    fitting = fitting_orders(cells, among)
-    if order is None and fitting:
-        order, guess = _choose_order(fitting, example, habits)
-        guesses.append(guess)
+    guesses: list[Guess] = []
+    if order is None and (fitting := fitting_orders(cells, among)):
+        order, guesses = _choose_order(fitting, example, habits)
     form = DateFormat(order or "dmy", example)
 
     unpadded, names = set(), set()
@@ -246,10 +243,9 @@ def guess_dates(
     return form, guesses
 
 
-def _choose_order(fitting: list[str], example: str, habits: Habits) -> tuple[str, Guess]:
+def _choose_order(fitting: list[str], example: str, habits: Habits) -> tuple[str, list[Guess]]:
     usual = "dmy" if habits.continental or "/" not in example[:6] else "mdy"
-    order = next(order for order in (habits.date_order, usual, *fitting) if order in fitting)
-    assert order is not None
+    order = next(own for own in (habits.date_order or usual, usual, *fitting) if own in fitting)
     others = [other for other in fitting if other != order]
     doubtful = bool(others) and order != habits.date_order
     if doubtful:
@@ -258,4 +254,4 @@ def _choose_order(fitting: list[str], example: str, habits: Habits) -> tuple[str
         reason = f"only that fits the dates of the {'file' if others else 'column'}"
     other = others[0] if others else "mdy" if order == "dmy" else "dmy"
     finding = f"dates such as {example} are read {ORDER_NAMES[order]}"
-    return order, Guess(finding, reason, f"--date-order {other}", doubtful)
+    return order, [Guess(finding, reason, f"--date-order {other}", doubtful)]

@@ -1,11 +1,12 @@
 """A column as its distinct values, so that each is parsed once however often it stands."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,6 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import objects
 from kernfill.data.column import Holds, Ids
 from kernfill.data.labels import id_name
-
-Item = TypeVar("Item", bound=Hashable)
 
 EPOCH = datetime(1970, 1, 1)
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
@@ -48,10 +47,7 @@ class Cells:
     @cached_property
     def texts(self) -> NDArray[np.object_]:
         """Each value that is a string, on one line and without outer space; else ""."""
-        strings = self.originals
-        if not self.only_strings:
-            strings = [value if isinstance(value, str) else "" for value in strings]
-        texts = list(map(str.strip, strings))
+        texts = [value.strip() if isinstance(value, str) else "" for value in self.originals]
         joined = "".join(texts)
         if "\n" in joined or not joined.isascii():
             texts = [text.replace("\n", " ").translate(_FULL_WIDTH) for text in texts]
@@ -78,8 +74,7 @@ class Cells:
 
     def shape_counts(self, among: Bools) -> Ints:
         """How many cells have each shape, counting the distinct values `among` only."""
-        counts = np.bincount(self.shape_codes, self.counts * among, len(self.shapes))
-        return counts.astype(np.int64)
+        return np.bincount(self.shape_codes, self.counts * among, len(self.shapes)).astype(np.int64)
 
     def shaped(self, chosen: Iterable[bool]) -> Bools:
         """From a flag for each shape to a flag for each distinct value."""
@@ -95,19 +90,16 @@ class Cells:
     @cached_property
     def natives(self) -> dict[Holds, Floats]:
         """The values that are numbers, dates or booleans already; NaN for the others."""
-        found: dict[Holds, Floats] = {}
+        found: dict[Holds, Floats] = defaultdict(lambda: np.full(len(self.originals), np.nan))
         for position in np.flatnonzero(self.objects).tolist():
             holds, number = _native(self.originals[position])
             if holds != "text":
-                if holds not in found:
-                    found[holds] = np.full(len(self.originals), np.nan)
                 found[holds][position] = number
-        return found
+        return dict(found)
 
     def spread(self, values: NDArray[Any], elsewhere: object) -> NDArray[Any]:
         """From one entry for each distinct value to one for each row."""
-        spread: NDArray[Any] = np.append(values, np.array(elsewhere, values.dtype))[self.codes]
-        return spread
+        return np.append(values, np.array(elsewhere, values.dtype))[self.codes]
 
     def ids(self) -> Ids:
         positions: dict[str, int] = {}
@@ -122,7 +114,7 @@ class Cells:
         return Ids(self.spread(recoded, -1), tuple(positions), tuple(originals))
 
 
-def factorize(items: Sequence[Item]) -> tuple[list[Item], Ints]:
+def factorize(items: Sequence[Hashable]) -> tuple[list[Any], Ints]:
     """The distinct items in order of appearance, and each item's position among them."""
     distinct = list(dict.fromkeys(items))
     positions = dict(zip(distinct, range(len(distinct)), strict=True))

@@ -72,8 +72,7 @@ class ColumnFormat:
     def gaps(self, cells: Cells) -> Bools:
         if self.holds == "text":
             tokens = self.missing_labels | {""}
-            named: Bools = np.array([text in tokens for text in cells.texts], bool)
-            return named & ~cells.objects
+            return np.array([text in tokens for text in cells.texts], bool) & ~cells.objects
         return missing.among_numbers(cells)
 
 

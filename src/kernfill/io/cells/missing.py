@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 import numpy as np
 
@@ -56,8 +57,6 @@ def matching(cells: Cells, tokens: Collection[str]) -> Bools:
 def token_numbers(tokens: Collection[str]) -> Floats:
     numbers = []
     for token in tokens:
-        try:
+        with suppress(ValueError):
             numbers.append(float(token.replace(",", ".") if token[-4:-3] != "," else token))
-        except ValueError:
-            continue
     return np.array(numbers, float)

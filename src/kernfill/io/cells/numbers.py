@@ -191,7 +191,9 @@ def guess_numbers(
     counts = cells.shape_counts(among)
     used = {code: cells.shapes[code] for code in np.flatnonzero(counts).tolist()}
     evidence = decimal or decimal_evidence(cells, among)
-    mark = evidence or habits.decimal or _likelier_mark(list(used.values()), habits)
+    # With nothing but the likes of 1,234 or 1.234 to go by, the file's country decides.
+    pointed = not habits.continental or any("." in shape for shape in used.values())
+    mark = evidence or habits.decimal or ("." if pointed else ",")
     form = NumberFormat(mark, either_mark=decimal is None)
 
     units: Counter[tuple[str, str]] = Counter()
@@ -211,11 +213,8 @@ def guess_numbers(
         doubtful = not evidence and not habits.decimal
         usual = mark == "." and not form.group and habits.separator != ";"
         if not usual:
-            reason = (
-                "the other mark would fit too"
-                if doubtful
-                else f"only that fits the numbers of the {'column' if evidence else 'file'}"
-            )
+            evident = f"only that fits the numbers of the {'column' if evidence else 'file'}"
+            reason = "the other mark would fit too" if doubtful else evident
             other = _MARK_NAMES["," if mark == "." else "."]
             number = shapes[marked[0]].value(example)
             finding = f"decimal {_MARK_NAMES[mark]}: {example} is read as {number:.15g}"
@@ -223,13 +222,6 @@ def guess_numbers(
     if unit := "".join(form.unit).strip():
         guesses.append(Guess(f"numbers in {unit}", "most cells carry it", "--type"))
     return form, guesses
-
-
-def _likelier_mark(shapes: list[str], habits: Habits) -> str:
-    """With nothing but the likes of 1,234 or 1.234 to go by."""
-    if not habits.continental:
-        return "."
-    return "." if any("." in shape for shape in shapes) else ","
 
 
 def _with_dress(

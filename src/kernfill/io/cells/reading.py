@@ -121,7 +121,7 @@ def rounded(fill: Fill, reading: Reading) -> Floats:
         return (values >= 0.5).astype(float)
     if fill.holds == "date":
         step = step or max(date_step(values), 1 / 86_400)
-        return np.asarray(np.rint(values / step) * step)
+        return np.rint(values / step) * step
     result: Floats = values + 0.0
     if step is not None and step < 1:
         small = np.abs(values) < 1e15  # larger ones have no decimals, and would overflow

@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -111,8 +111,6 @@ def check_is_table(source: str, data: bytes) -> None:
 
 
 def _decodes(blocks: Iterable[bytes], name: str) -> bool:
-    try:
-        deque(codecs.iterdecode(blocks, name), maxlen=0)
-    except UnicodeError:
-        return False
-    return True
+    with suppress(UnicodeError):
+        return all(codecs.iterdecode(blocks, name))  # which yields no empty text
+    return False

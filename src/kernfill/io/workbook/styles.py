@@ -28,15 +28,11 @@ class Styles:
         self._fills = self._items(b"fills", b"fill")
         self._formats = self._items(b"cellXfs", b"xf") or [b"<%bxf/>" % self._prefix]
         # Excel ignores what the first two fills say.
-        reserved = [self._fill(b'"none">'), self._fill(b'"gray125">')]
-        self._fills += reserved[len(self._fills) :]
-        colour = b'<%bfgColor rgb="%b"/>' % (self._prefix, HIGHLIGHT.encode())
-        self._fills.append(self._fill(b'"solid">' + colour))
+        patterns = [b'"none">', b'"gray125">'][len(self._fills) :]
+        patterns.append(b'"solid"><@fgColor rgb="%b"/>' % HIGHLIGHT.encode())
+        fill = b"<@fill><@patternFill patternType=%b</@patternFill></@fill>"
+        self._fills += [(fill % pattern).replace(b"@", self._prefix) for pattern in patterns]
         self._copies: dict[tuple[int, int, bool], int] = {}
-
-    def _fill(self, pattern: bytes) -> bytes:
-        template = b"<@fill><@patternFill patternType=%b</@patternFill></@fill>"
-        return template.replace(b"@", self._prefix) % pattern
 
     def _element(self, name: bytes) -> bytes:
         name = self._prefix + name
