@@ -12,7 +12,7 @@ import kernfill as kf
 from benchmarks.common import markdown_table, peak_gigabytes, timed
 from benchmarks.relations import methods, tasks
 from benchmarks.relations.accuracy import rmse, svd_plus_plus
-from kernfill.numerics.linalg.kronecker import Sample, kronecker_product
+from kernfill.numerics.linalg.kronecker import ProductKernel, Sample
 from kernfill.numerics.parallel import Resources, blas_threads
 
 THREADS = 2
@@ -33,7 +33,9 @@ def kronecker(trial):
     square = rng.random((MATRIX_SIDE // (10 if trial else 1),) * 2, dtype=np.float32)
 
     def ours():
-        return kronecker_product(singles, sample, coefficients[:, None], sample, Resources(THREADS))
+        return ProductKernel(singles, Resources(THREADS)).product(
+            sample, coefficients[:, None], sample
+        )
 
     def theirs():
         return (kernels[0] @ (matrix @ kernels[1]))[users, items]

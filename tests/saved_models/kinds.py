@@ -232,5 +232,5 @@ def _route(kind):
     if "low-rank" in kind:
         return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", normal=0)
     if "spectral" in kind:
-        return mock.patch("kernfill.learners.links.budget._MOST_GRID_CELLS", 0)
+        return mock.patch("kernfill.learners.links.recipe._MOST_GRID_CELLS", 0)
     return nullcontext()

@@ -79,13 +79,10 @@ def fact_measures(
         return dict.fromkeys(("mrr", "hits@1", "hits@3", "hits@10", "average_precision"), math.nan)
 
     def score(index: Ints) -> Floats:
-        scores = np.empty(len(index))
-        for start in range(0, len(index), _CELLS_PER_BLOCK):
-            block = slice(start, start + _CELLS_PER_BLOCK)
-            cells = Cells.at(index[block], len(trained.context_names))
-            both = predictor.estimate(cells, resources, spread=False).scores
-            scores[block] = np.subtract(both[:, -1], both[:, 0], dtype=np.float64)
-        return scores
+        blocks = np.array_split(index, 1 + len(index) // _CELLS_PER_BLOCK)
+        cells = (Cells.at(block, len(trained.context_names)) for block in blocks)
+        both = (predictor.estimate(some, resources, spread=False).scores for some in cells)
+        return np.concatenate([one[:, -1].astype(float) - one[:, 0] for one in both])
 
     facts = in_listed_order(tested.index, trained.symmetric)
     unlisted = Unlisted(trained, facts)

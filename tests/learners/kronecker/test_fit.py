@@ -7,7 +7,7 @@ from kernfill.data.observations import UNKNOWN, Cells, Entities, Observations
 from kernfill.data.spaces import Binary, Categorical, Real, Strings, Vector
 from kernfill.kernels import RBF, Linear
 from kernfill.learners.base import Source
-from kernfill.learners.kronecker import budget, fit_relation, memory_needed
+from kernfill.learners.kronecker import fit_relation, memory_needed, tuning
 from kernfill.learners.kronecker.problem import Problem, Scaling
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.profiles import profiles
@@ -81,9 +81,9 @@ def test_score_grid_and_vectors_agree_with_the_rest(plain):
 
 
 def test_tuning_on_held_out_cells_and_a_sample_of_entities(relation, monkeypatch):
-    monkeypatch.setattr(budget, "_ENOUGH_HELD_OUT", 50)
+    monkeypatch.setattr(tuning, "_ENOUGH_HELD_OUT", 50)
     monkeypatch.setitem(
-        budget.BUDGETS, "quick", replace(budget.BUDGETS["quick"], tuned_entities=25)
+        tuning.BUDGETS, "quick", replace(tuning.BUDGETS["quick"], tuned_entities=25)
     )
     observed, truth = relation((60, 40), context=True)
     result = fit(observed, solver="conjugate-gradients")

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kernfill.learners.links.budget import recipe_for
 from kernfill.learners.links.grid import across_layers, from_the_others, kronecker_ridge
+from kernfill.learners.links.recipe import recipe_for
 from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.scorer import FirstStage
 from kernfill.learners.links.stack import Stack

@@ -9,7 +9,6 @@ from kernfill.data.spaces import Binary, Categorical, Real, Vector
 from kernfill.data.table import Table
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import Source
-from kernfill.learners.low_rank import budget as sizes
 from kernfill.learners.low_rank import fit, fit_relation, memory_needed
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
@@ -89,8 +88,8 @@ def test_a_fit_that_starts_on_a_sample_and_is_carried_on_is_as_good(monkeypatch)
     truth, noisy, seen = planted((600, 40), noise=0.5)
     observed = relation(noisy, seen)
     plain = error(fitted(observed, Settings()).predictor, truth, ~seen)
-    monkeypatch.setattr(sizes, "_SAMPLE_CELLS", 2000)
-    monkeypatch.setattr(sizes, "_SAMPLE_CELLS_PER_COLUMN", 1)
+    monkeypatch.setattr(fit, "_SAMPLE_CELLS", 2000)
+    monkeypatch.setattr(fit, "_SAMPLE_CELLS_PER_COLUMN", 1)
     monkeypatch.setattr(fit, "_LEAST_CELLS_TO_CARRY", 0)
     tasks = set()
     staged = fitted(observed, Settings(), Resources(progress=lambda task, *_: tasks.add(task)))
@@ -230,8 +229,8 @@ def test_a_sample_does_not_shut_down_weak_components(monkeypatch):
     truth, noisy, seen = planted((1500, 60), rank=10, noise=2.0)
     observed = relation(noisy, seen)
     plain = error(fitted(observed).predictor, truth, ~seen)
-    monkeypatch.setattr(sizes, "_SAMPLE_CELLS", 2000)
-    monkeypatch.setattr(sizes, "_SAMPLE_CELLS_PER_COLUMN", 1)
+    monkeypatch.setattr(fit, "_SAMPLE_CELLS", 2000)
+    monkeypatch.setattr(fit, "_SAMPLE_CELLS_PER_COLUMN", 1)
     assert error(fitted(observed).predictor, truth, ~seen) < 1.15 * plain
 
 
@@ -264,7 +263,7 @@ def test_says_what_it_cannot_use():
 
 
 def test_the_budget_lowers_the_rank_and_is_kept(monkeypatch):
-    monkeypatch.setitem(sizes._BUDGETS, "quick", sizes.Budget(16, 2, 1))
+    monkeypatch.setitem(fit._BUDGETS, "quick", fit.Budget(16, 2, 1))
     rng = np.random.default_rng(0)
     index = np.column_stack([rng.permutation(30_000) % 9000, np.arange(30_000) % 7001])
     index = np.unique(index, axis=0)
@@ -285,7 +284,7 @@ def test_the_budget_lowers_the_rank_and_is_kept(monkeypatch):
 
 @pytest.fixture
 def split(monkeypatch):
-    monkeypatch.setitem(sizes._BUDGETS, "quick", sizes.Budget(16, 4, 1))
+    monkeypatch.setitem(fit._BUDGETS, "quick", fit.Budget(16, 4, 1))
     _, noisy, seen = planted((200, 30))
     observed = relation(noisy, seen)
 

@@ -5,7 +5,12 @@ from kernfill.data.observations import Entities
 from kernfill.data.spaces import Binary, Categorical, Real
 from kernfill.data.table import Table
 from kernfill.kernels import is_positive_semidefinite
-from kernfill.learners.similarity.content import content_distances, described, most_pieces
+from kernfill.learners.similarity.content import described, each_content_distance, most_pieces
+
+
+def content_distances(*arguments, **options):
+    return dict(each_content_distance(*arguments, **options))
+
 
 COUNT = 30
 

@@ -2,12 +2,7 @@ import numpy as np
 import pytest
 
 from kernfill.numerics.linalg import kronecker, strips
-from kernfill.numerics.linalg.kronecker import (
-    Sample,
-    kronecker_gradient,
-    kronecker_grid,
-    kronecker_product,
-)
+from kernfill.numerics.linalg.kronecker import ProductKernel, Sample
 from kernfill.numerics.parallel import Resources
 
 SHAPES = [(70, 131), (128, 3), (1, 1), (5, 67, 9), (3, 4, 2, 5)]
@@ -15,7 +10,7 @@ SHAPES = [(70, 131), (128, 3), (1, 1), (5, 67, 9), (3, 4, 2, 5)]
 
 @pytest.fixture(params=["sparse", "dense"])
 def route(request, monkeypatch):
-    monkeypatch.setattr(kronecker, "_sparse_is_cheaper", lambda *_: request.param == "sparse")
+    monkeypatch.setattr(ProductKernel, "_sparse_is_cheaper", lambda *_: request.param == "sparse")
 
 
 def problem(shape, dtype=np.float32):
@@ -35,8 +30,8 @@ def between(kernels, targets, sources):
 def test_product_and_grid_equal_the_matrix_between_cells(shape, route):
     kernels, sources, coefficients, targets = problem(shape)
     expected = between(kernels, targets.index, sources.index) @ coefficients
-    product = kronecker_product(kernels, sources, coefficients, targets, Resources())
-    grid = kronecker_grid(kernels, sources, coefficients, Resources())
+    product = ProductKernel(kernels, Resources()).product(sources, coefficients, targets)
+    grid = ProductKernel(kernels, Resources()).grid(sources, coefficients)
     np.testing.assert_allclose(product, expected, atol=2e-4)
     np.testing.assert_allclose(targets.gathered(grid), expected, atol=2e-4)
 
@@ -50,8 +45,8 @@ def test_gradient_sums_over_pairs_of_cells(shape, route):
         pairs = between(others, targets.index, sources.index) * (weights @ coefficients.T)
         places = np.eye(length)
         expected = places[targets.index[:, axis]].T @ pairs @ places[sources.index[:, axis]]
-        found = kronecker_gradient(
-            kernels, axis, sources, coefficients, targets, weights, Resources()
+        found = ProductKernel(kernels, Resources()).gradient(
+            axis, sources, coefficients, targets, weights
         )
         np.testing.assert_allclose(found, expected, atol=1e-3)
 
@@ -60,7 +55,7 @@ def test_threads_change_no_bit(route, monkeypatch):
     monkeypatch.setattr(strips, "_STRIP_ROWS_PER_THREAD", 1)
     kernels, sources, coefficients, targets = problem((70, 131))
     one, three = (
-        kronecker_product(kernels, sources, coefficients, targets, Resources(jobs=jobs))
+        ProductKernel(kernels, Resources(jobs=jobs)).product(sources, coefficients, targets)
         for jobs in (1, 3)
     )
     np.testing.assert_array_equal(one, three)
@@ -69,15 +64,15 @@ def test_threads_change_no_bit(route, monkeypatch):
 def test_float64_kernels_keep_their_precision():
     kernels, sources, coefficients, targets = problem((400, 500), np.float64)
     expected = between(kernels, targets.index, sources.index) @ coefficients
-    found = kronecker_product(kernels, sources, coefficients, targets, Resources())
+    found = ProductKernel(kernels, Resources()).product(sources, coefficients, targets)
     np.testing.assert_allclose(found, expected, atol=1e-11)
 
 
 def test_no_cells(route):
     kernels, sources, coefficients, _ = problem((4, 5))
     empty = Sample(np.zeros((0, 2), dtype=int), (4, 5))
-    assert kronecker_product(kernels, sources, coefficients, empty, Resources()).shape == (0, 2)
-    assert not kronecker_product(kernels, empty, coefficients[:0], sources, Resources()).any()
+    assert ProductKernel(kernels, Resources()).product(sources, coefficients, empty).shape == (0, 2)
+    assert not ProductKernel(kernels, Resources()).product(empty, coefficients[:0], sources).any()
 
 
 @pytest.mark.parametrize("shape", SHAPES)

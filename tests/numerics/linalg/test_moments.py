@@ -15,7 +15,7 @@ def test_sums_equal_the_expected_normal_equations(rank, outputs, axes):
     at, values = at.astype(np.int32), rng.normal(size=(20, outputs)).astype(np.float32)
 
     sums = packing.zero_sums(5)
-    add_moments(sums, into, table, at[0], table, at[1:], values, packing.mean_start)
+    add_moments(sums, into, (table, at[0]), (table, at[1:]), values, packing.mean_start)
 
     seconds = covariances + means[:, :, None] * means[:, None, :]
     for entity in range(5):

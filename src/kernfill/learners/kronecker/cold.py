@@ -17,7 +17,7 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
 from kernfill.learners.kronecker.design import Weights, descend
 from kernfill.learners.kronecker.problem import Problem
-from kernfill.learners.kronecker.stage import Solved
+from kernfill.learners.kronecker.stage import Solved, Stage
 from kernfill.learners.similarity.content import described, each_content_distance
 from kernfill.numerics.linalg.subspace import leading_factor
 from kernfill.storable import stored
@@ -65,9 +65,10 @@ class ColdStart:
         explained = shares @ np.sum(targets**2, axis=1) - errors(weights)[0]
         return cls(weights, variance, float(np.clip(variance - explained, 0, variance)))
 
-    def mixtures(self, problem: Problem, which: int, entities: Entities, fitted: int) -> Floats:
+    def mixtures(self, stage: Stage, which: int, entities: Entities) -> Floats:
         """A row of weights for each entity outside the problem, then one for an unknown entity."""
-        members, shares = problem.members[which], problem.shares(which)
+        members, shares = stage.problem.members[which], stage.problem.shares(which)
+        fitted = len(stage.observed.entity_sets[which])
         outside = np.setdiff1d(np.arange(len(entities)), members)
         mixtures = np.tile(shares, (len(outside) + 1, 1))
         known = described(entities)
@@ -97,8 +98,7 @@ def conditioning(candidates: Floats, residuals: Floats, shares: Floats, noise: F
     else:
         change = np.linalg.solve(design.T @ design + np.eye(len(shares)), design.T @ whitened)
     change *= np.sqrt(shares)
-    centred: Floats = change - change.sum() * shares
-    return centred
+    return np.asarray(change - change.sum() * shares)
 
 
 def _rate(distance: str) -> str:

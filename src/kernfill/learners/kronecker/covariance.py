@@ -8,19 +8,20 @@ from math import exp
 
 import numpy as np
 
-from kernfill.arrays import Floats
+from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Observations
-from kernfill.learners.kronecker.context import ContextKernel
-from kernfill.learners.kronecker.design import RECIPROCITY, RIDGE, Design, Term, Weights
+from kernfill.learners.kronecker.design import (
+    RECIPROCITY,
+    RIDGE,
+    ContextTerm,
+    Design,
+    Term,
+    Weights,
+)
 from kernfill.learners.kronecker.geometry import FEATURE, Factors, Geometry
 from kernfill.learners.kronecker.problem import Problem
-from kernfill.numerics.linalg.kronecker import (
-    Sample,
-    along,
-    kronecker_gradient,
-    kronecker_grid,
-    kronecker_product,
-)
+from kernfill.numerics.linalg.decay import Timeline
+from kernfill.numerics.linalg.kronecker import ProductKernel, Sample, along
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
@@ -28,6 +29,63 @@ from kernfill.storable import stored
 _LEAST_RIDGE = 1e-4
 # Weaker directions of reciprocity are noise, and so are those of rare labels unless damped.
 _WEAKEST_DIRECTION, _RARE_VARIANCE = 0.1, 0.5
+
+
+class ContextKernel:
+    """The part that comes from context, such as time, between the cells of `problem` and any.
+
+    Where a context is NaN, it is zero. Coefficients and effects are cells by channels.
+    """
+
+    def __init__(self, terms: Sequence[ContextTerm], problem: Problem) -> None:
+        self.problem, cells = problem, (problem.sample.index, problem.context)
+        self._timelines = {term: Timeline(*_points(term, *cells), term.scales) for term in terms}
+
+    def product(self, weights: Weights, coefficients: Floats) -> Floats | float:
+        return sum(line.product(coefficients, amounts) for _, line, amounts in self._each(weights))
+
+    def effects(
+        self, weights: Weights, coefficients: Floats, targets: Problem
+    ) -> Iterator[tuple[str, Floats]]:
+        """At the targets, the part of the scores that each weight multiplies."""
+        for term, timeline, amounts in self._each(weights):
+            parts = timeline.at(coefficients, *_points(term, targets.sample.index, targets.context))
+            yield from zip(term.names, amounts[:, None, None] * parts, strict=True)
+
+    def usual_effects(self, weights: Weights, coefficients: Floats) -> dict[ContextTerm, Floats]:
+        """For each term, groups by channels: its mean effect over the cells of each group."""
+        usual: dict[ContextTerm, Floats] = {}
+        for term, timeline, amounts in self._each(weights):
+            effects = timeline.product(coefficients, amounts)
+            totals = np.column_stack([np.bincount(timeline.groups, one) for one in effects.T])
+            count = 1 if term.axis is None else self.problem.sample.shape[term.axis]
+            means = totals / np.maximum(np.bincount(timeline.groups), 1)[:, None]
+            usual[term] = np.pad(means, ((0, count - len(means)), (0, 0)))
+        return usual
+
+    def departures(
+        self, weights: Weights, coefficients: Floats, index: Ints, context: Floats
+    ) -> Floats:
+        """From the usual effects: zero without a context, and for entities past the last."""
+        departures = np.zeros((len(index), coefficients.shape[1]))
+        if np.isnan(context).all():
+            return departures
+        usual = self.usual_effects(weights, coefficients)
+        for term, timeline, amounts in self._each(weights):
+            groups, times = _points(term, index, context)
+            given = np.flatnonzero(~np.isnan(times) & (groups < len(usual[term])))
+            parts = amounts[:, None, None] * timeline.at(coefficients, groups[given], times[given])
+            departures[given] += parts.sum(axis=0) - usual[term][groups[given]]
+        return departures
+
+    def _each(self, weights: Weights) -> Iterator[tuple[ContextTerm, Timeline, Floats]]:
+        for term, timeline in self._timelines.items():
+            yield term, timeline, np.exp([weights[name] for name in term.names])
+
+
+def _points(term: ContextTerm, index: Ints, context: Floats) -> tuple[Ints, Floats]:
+    groups = np.zeros(len(index), dtype=np.int32) if term.axis is None else index[:, term.axis]
+    return groups, context[:, term.column]
 
 
 @stored("least_squares.reciprocity")
@@ -95,8 +153,8 @@ class Covariance:
     def weight(self, term: Term) -> float:
         return exp(self.weights[term.name])
 
-    def kernels(self, term: Term) -> list[Floats]:
-        return [self.factors[term, axis] for axis in term.axes]
+    def kernel(self, term: Term) -> ProductKernel:
+        return ProductKernel([self.factors[term, axis] for axis in term.axes], self.resources)
 
     def system_product(self, coefficients: Floats) -> Floats:
         """(K + ridge · I) times the coefficients."""
@@ -112,7 +170,7 @@ class Covariance:
         entities = np.zeros((len(index), len(index)), dtype=np.float32)
         for term in self.design.terms:
             block = np.full(entities.shape, self.weight(term), dtype=np.float32)
-            for axis, kernel in zip(term.axes, self.kernels(term), strict=True):
+            for axis, kernel in zip(term.axes, self.kernel(term).kernels, strict=True):
                 block *= kernel.take(index[:, axis], axis=1).take(index[:, axis], axis=0)
             entities += block
         identity = np.eye(count)
@@ -136,8 +194,7 @@ class Covariance:
         sample, lifted = self._both_ways(self.problem.sample), self._lifted(coefficients)
         grid = np.zeros((coefficients.shape[1], *sample.shape), dtype=np.float32)
         for term in self.design.terms:
-            sources, weighted = sample.along(term.axes), self.weight(term) * lifted
-            part = kronecker_grid(self.kernels(term), sources, weighted, self.resources)
+            part = self.kernel(term).grid(sample.along(term.axes), self.weight(term) * lifted)
             absent = [axis + 1 for axis in range(len(sample.shape)) if axis not in term.axes]
             grid += np.expand_dims(part, absent)
         if self.reciprocity is not None:
@@ -157,7 +214,7 @@ class Covariance:
         for term in self.design.terms:
             ends = sources.along(term.axes), coefficients, cells.along(term.axes), pulls
             for position, axis in enumerate(term.axes):
-                entries = kronecker_gradient(self.kernels(term), position, *ends, self.resources)
+                entries = self.kernel(term).gradient(position, *ends)
                 entries *= self.factors[term, axis]
                 geometry = self.geometries[self.problem.set_of_axis[axis]]
                 slopes = geometry.rate_gradients(term, axis, self.weights, entries)
@@ -194,7 +251,9 @@ class Covariance:
                 if self.design.kernel is not None:
                     rates[f"{key}: values"] += 1
             # The part of a kernel that is the same between all entities tells none apart.
-            varying = max(1 - float(np.prod([one.mean() for one in self.kernels(term)])), 1e-9)
+            varying = max(
+                1 - float(np.prod([one.mean() for one in self.kernel(term).kernels])), 1e-9
+            )
             for name, rate in rates.items():
                 amounts[name] += self.weight(term) * varying * rate / sum(rates.values())
         for context_term in self.design.context_terms:
@@ -232,6 +291,5 @@ class Covariance:
         product = np.zeros((len(targets), coefficients.shape[1]))
         for term in self.design.terms:
             ends = sources.along(term.axes), coefficients, targets.along(term.axes)
-            part = kronecker_product(self.kernels(term), *ends, self.resources)
-            product += self.weight(term) * part
+            product += self.weight(term) * self.kernel(term).product(*ends)
         return product

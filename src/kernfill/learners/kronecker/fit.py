@@ -9,14 +9,13 @@ import numpy as np
 from kernfill.arrays import Bools, Floats
 from kernfill.data.observations import Observations
 from kernfill.learners.base import RelationFit
-from kernfill.learners.kronecker.budget import own_folds, steps_of, tunes_on_held_out
+from kernfill.learners.kronecker import tuning
 from kernfill.learners.kronecker.cold import ColdStart
 from kernfill.learners.kronecker.covariance import Covariance
 from kernfill.learners.kronecker.design import Design
 from kernfill.learners.kronecker.predictor import LeastSquaresPredictor
 from kernfill.learners.kronecker.problem import Problem, Scaling
 from kernfill.learners.kronecker.stage import Solved, Stage
-from kernfill.learners.kronecker.tuning import Fold, Rounds, tuned_rounds, untuned
 from kernfill.learners.settings import Settings
 from kernfill.numerics.linalg.subspace import leading_factor
 from kernfill.numerics.parallel import Resources, blas_threads
@@ -40,23 +39,25 @@ def fit_relation(
     scaling = Scaling.of(training)
     problem = Problem.of(training, scaling)
     stage = Stage(training, scaling, Design.of(training, problem, settings))
-    steps = steps_of(settings, problem)
+    steps = tuning.steps_of(settings, problem)
     done, total = count(1), sum(steps) + 2
 
     def advance() -> None:
         resources.progress("learning kernels", next(done), total)
 
-    if on_held_out := tunes_on_held_out(observed, held_out):
-        folds = [Fold(stage, observed.subset(held_out), settings)]
+    if on_held_out := tuning.tunes_on_held_out(observed, held_out):
+        folds = [tuning.Fold(stage, observed.subset(held_out), settings)]
     else:
         folds = [
-            Fold(replace(stage, observed=training.subset(~fold)), training.subset(fold), settings)
-            for fold in own_folds(training, settings)
+            tuning.Fold(
+                replace(stage, observed=training.subset(~fold)), training.subset(fold), settings
+            )
+            for fold in tuning.own_folds(training, settings)
         ]
     if folds := [fold for fold in folds if all(fold.parts)]:
-        rounds = tuned_rounds(folds, steps, settings.seed, resources, advance)
+        rounds = tuning.tuned_rounds(folds, steps, settings.seed, resources, advance)
     else:
-        rounds = untuned(stage.started(settings.seed, resources))
+        rounds = tuning.untuned(stage.started(settings.seed, resources))
     del folds
 
     small = max(observed.shape) <= _MOST_ENTITIES_FOR_KERNELS
@@ -93,7 +94,7 @@ def fit_relation(
 
 
 def _replayed(
-    stage: Stage, rounds: Rounds, settings: Settings, resources: Resources
+    stage: Stage, rounds: tuning.Rounds, settings: Settings, resources: Resources
 ) -> tuple[Solved, Covariance]:
     stage, start = stage.started(settings.seed, resources), None
     for weights in rounds.weights[:-1]:

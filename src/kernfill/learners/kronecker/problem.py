@@ -8,7 +8,7 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import with_mirror_images
 from kernfill.data.observations import Observations
-from kernfill.learners.low_rank.targets import part_scales
+from kernfill.learners.low_rank.tiles import part_scales
 from kernfill.numerics.linalg.kronecker import Sample
 from kernfill.numerics.standardising import standardised
 from kernfill.storable import stored

@@ -15,11 +15,9 @@ from scipy.linalg import cho_factor, cho_solve
 from kernfill.arrays import Floats
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError
-from kernfill.learners.kronecker.context import ContextKernel
-from kernfill.learners.kronecker.covariance import Covariance, Reciprocity
+from kernfill.learners.kronecker.covariance import ContextKernel, Covariance, Reciprocity
 from kernfill.learners.kronecker.design import Design, Weights
-from kernfill.learners.kronecker.first_guess import first_coordinates
-from kernfill.learners.kronecker.geometry import Geometry
+from kernfill.learners.kronecker.geometry import Geometry, first_coordinates, geometry_of
 from kernfill.learners.kronecker.preconditioner import Preconditioner
 from kernfill.learners.kronecker.problem import Problem, Scaling
 from kernfill.learners.settings import SolverName
@@ -69,7 +67,7 @@ class Stage:
     def geometries(self) -> list[Geometry]:
         sets = self.observed.entity_sets
         return [
-            Geometry.of(self.design, self.problem, which, sets[which], completed)
+            geometry_of(self.design, self.problem, which, sets[which], completed)
             for which, completed in enumerate(self.completed or [None] * len(sets))
         ]
 
@@ -123,18 +121,15 @@ class Solved(NamedTuple):
         return self.stage.knowing(tuple(completed), reciprocity)
 
 
-@dataclass(frozen=True, eq=False)
 class System:
-    covariance: Covariance
-    preconditioner: Preconditioner | None
-    """None for Cholesky. One that was made for slightly different weights will do."""
+    """Without a preconditioner it uses Cholesky. One for slightly different weights will do."""
 
-    @cached_property
-    def _cholesky(self) -> list[tuple[tuple[Floats, bool], Floats]]:
+    def __init__(self, covariance: Covariance, preconditioner: Preconditioner | None) -> None:
+        self.covariance, self.preconditioner = covariance, preconditioner
         try:
-            return [
+            self._cholesky = [
                 (cho_factor(matrix.T, lower=True, overwrite_a=True, check_finite=False), directions)
-                for matrix, directions in self.covariance.system_matrices()
+                for matrix, directions in (() if preconditioner else covariance.system_matrices())
             ]
         except ValueError:
             raise InputError(
@@ -155,9 +150,7 @@ class System:
         reciprocity = self.covariance.reciprocity
         turn = np.eye(right_side.shape[1]) if reciprocity is None else reciprocity.directions
         solution = conjugate_gradients(
-            self.covariance.system_product
-            if reciprocity is None
-            else lambda turned: self.covariance.system_product(turned @ turn.T) @ turn,
+            lambda turned: self.covariance.system_product(turned @ turn.T) @ turn,
             right_side @ turn,
             start=None if start is None else start @ turn,
             preconditioner=self.preconditioner,

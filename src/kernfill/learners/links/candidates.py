@@ -21,13 +21,8 @@ class Possible:
     @classmethod
     def of(cls, observed: Observations) -> "Possible":
         index, sets = observed.cells.index, observed.set_of_axis
-        return cls(
-            tuple(
-                (first, second)
-                for first, second in combinations(range(len(sets)), 2)
-                if sets[first] == sets[second] and not np.any(index[:, first] == index[:, second])
-            )
-        )
+        shared = ((a, b) for a, b in combinations(range(len(sets)), 2) if sets[a] == sets[b])
+        return cls(tuple((a, b) for a, b in shared if not np.any(index[:, a] == index[:, b])))
 
     def __call__(self, index: Ints) -> Bools:
         possible = np.ones(len(index), dtype=bool)

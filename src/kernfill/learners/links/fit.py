@@ -10,8 +10,8 @@ from kernfill.arrays import Bools
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import Estimate, RelationFit, Source
-from kernfill.learners.links.budget import budget_for, least_bytes, recipe_for, suits_grid
 from kernfill.learners.links.predictor import NetworkPredictor
+from kernfill.learners.links.recipe import budget_for, least_bytes, recipe_for, suits_grid
 from kernfill.learners.links.scorer import train
 from kernfill.learners.links.stack import Stack, as_scores
 from kernfill.learners.settings import Settings
@@ -49,7 +49,7 @@ def fit_relation(
     recipe = recipe_for(stack, settings, resources.memory)
     budget = budget_for(stack, settings, recipe)
     _warn_of_unused(observed, settings, recipe.on_grid)
-    scorer, influence = train(observed, recipe, budget, settings.seed, resources, "Fitting")
+    scorer, influence = train(stack, recipe, budget, settings.seed, resources, "Fitting")
     nothing = observed.subset(np.arange(0))
     tested, validation = observed.cells[held_out], None
     chances = np.full((len(tested), observed.space.size // 2), 0.5)
@@ -58,7 +58,7 @@ def fit_relation(
     # This fit comes second, since its features stay in memory until it has been graded.
     if held_out.any() and not held_out.all():
         brief = replace(budget, episodes=-(-budget.episodes // 2), ones=budget.ones // 2)
-        trained = observed.subset(~held_out)
+        trained = Stack(observed.subset(~held_out))
         partial, _ = train(trained, recipe, brief, settings.seed, resources, "Validating")
         validation = NetworkPredictor(partial, None, nothing)
         estimate = validation.estimate(tested, resources)

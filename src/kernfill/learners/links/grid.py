@@ -13,7 +13,7 @@ from scipy import linalg
 from scipy.special import expit
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.learners.links.features import (
+from kernfill.learners.links.recipe import (
     PAIR,
     PATHS,
     PROFILES,

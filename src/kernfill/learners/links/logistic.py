@@ -20,6 +20,9 @@ _STEPS = 4096
 # The first two are only where the evidence starts from.
 _LINEAR_PENALTY, _GAUSSIAN_PENALTY, _INTERCEPT_PENALTY = 10.0, 0.3, 0.1
 
+Examples = tuple[Floats, Floats, Bools, Floats]
+"""Places by features; the baseline's log-odds, which those correct; the truth; and weights."""
+
 
 @stored("network.logistic")
 @dataclass(frozen=True, eq=False)
@@ -36,16 +39,8 @@ class KernelLogistic:
     """Of the Gaussian kernel, per mean squared difference. A narrower one needs more landmarks."""
 
     @classmethod
-    def fit(
-        cls,
-        features: Floats,
-        offset: Floats,
-        truth: Bools,
-        weights: Floats,
-        landmarks: int,
-        rng: np.random.Generator,
-    ) -> "KernelLogistic":
-        """From examples by features, and the baseline's log-odds, which the features correct."""
+    def fit(cls, examples: Examples, landmarks: int, rng: np.random.Generator) -> "KernelLogistic":
+        features, offset, truth, weights = examples
         width = features.shape[1]
         if truth.all() or not truth.any():
             zeros = np.zeros((2, width), dtype=np.float32)

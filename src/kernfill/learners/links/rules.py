@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.links.features import PAIR, PATHS, Features, Recipe, about, compressed
+from kernfill.learners.links.recipe import PAIR, PATHS, Features, Recipe, about, compressed
 from kernfill.learners.links.stack import Links, incidence
 from kernfill.numerics.linalg.paths import Graph
 
@@ -86,4 +86,4 @@ def _path_counts(graph: Graph, kinds: int) -> Floats:
         counts: sparse.csr_array = incidence(graph.kinds, groups, kinds).astype(float)
         return np.asarray((counts @ counts.T).toarray())
 
-    return meetings(graph.ends) - meetings(graph.sources * len(graph.starts) + graph.ends)
+    return meetings(graph.ends) - meetings(graph.sources * len(graph.degrees) + graph.ends)

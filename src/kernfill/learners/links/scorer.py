@@ -11,16 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from kernfill.arrays import Bools, Floats, Ints
+from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Observations
-from kernfill.learners.links.budget import FEW_REFERENCES, Budget, episode_bytes
-from kernfill.learners.links.features import POPULARITY, Features, Recipe, about
 from kernfill.learners.links.grid import GridScores, grid_side
-from kernfill.learners.links.logistic import KernelLogistic
+from kernfill.learners.links.logistic import Examples, KernelLogistic
+from kernfill.learners.links.recipe import (
+    FEW_REFERENCES,
+    POPULARITY,
+    Budget,
+    Features,
+    Recipe,
+    about,
+    episode_bytes,
+)
 from kernfill.learners.links.rules import Rules
-from kernfill.learners.links.search import CandidateSearch
 from kernfill.learners.links.side import SideKernel
-from kernfill.learners.links.spectral import SpectralScores, side_basis
+from kernfill.learners.links.spectral import CandidateSearch, SpectralScores, side_basis
 from kernfill.learners.links.stack import Links, Stack
 from kernfill.numerics.parallel import Resources, blas_threads
 from kernfill.storable import stored
@@ -135,34 +141,27 @@ class LinkScorer:
 
 
 def train(
-    observed: Observations,
-    recipe: Recipe,
-    budget: Budget,
-    seed: int,
-    resources: Resources,
-    task: str,
+    stack: Stack, recipe: Recipe, budget: Budget, seed: int, resources: Resources, task: str
 ) -> tuple[LinkScorer, dict[str, float]]:
     """The scorer, and the share of its answers that rests on each topic."""
-    stack, rng = Stack(observed), np.random.default_rng(seed)
+    observed, links, rng = stack.observed, stack.links, np.random.default_rng(seed)
     rounds = -(-budget.episodes // budget.folds)
     folds = [rng.permutation(len(observed)) % budget.folds for _ in range(rounds)]
     affordable = resources.memory // episode_bytes(stack, recipe.on_grid, recipe.rank)
     resources = replace(resources, jobs=max(1, min(resources.jobs, affordable)))
-    links = stack.links
 
-    def run(episode: int) -> tuple[list[str], Floats, Floats, Bools, Floats]:
+    def run(episode: int) -> tuple[list[str], Examples]:
         hidden = (folds[episode // budget.folds] == episode % budget.folds)[links.cell]
         stage = FirstStage(links.subset(~hidden), sides, recipe)
-        return _examples(
-            stage, links.subset(hidden), budget, np.random.default_rng([seed, episode])
-        )
+        own = np.random.default_rng([seed, episode])
+        return _examples(stage, links.subset(hidden), budget, own)
 
     with blas_threads(1):
         kernels = _side_kernels(stack, recipe)
         sides = side_inputs(stack, kernels, recipe)
-        topics, *parts = zip(*resources.map(run, range(budget.episodes), task), strict=True)
-        features, offset, truth, weights = map(np.concatenate, parts)
-        logistic = KernelLogistic.fit(features, offset, truth, weights, budget.landmarks, rng)
+        topics, parts = zip(*resources.map(run, range(budget.episodes), task), strict=True)
+        features, offset, truth, weights = map(np.concatenate, zip(*parts, strict=True))
+        logistic = KernelLogistic.fit((features, offset, truth, weights), budget.landmarks, rng)
         sample = features[rng.permutation(len(features))[:_EXAMPLES_FOR_INFLUENCE]]
         influence = logistic.influence(sample, topics[0]) or {POPULARITY: 1.0}
     return LinkScorer(observed, recipe, kernels, logistic, seed), influence
@@ -178,8 +177,8 @@ def _side_kernels(stack: Stack, recipe: Recipe) -> tuple[SideKernel, ...]:
 
 def _examples(
     stage: FirstStage, hidden: Links, budget: Budget, rng: np.random.Generator
-) -> tuple[list[str], Floats, Floats, Bools, Floats]:
-    """The features' topics, then the first four arguments of `KernelLogistic.fit`."""
+) -> tuple[list[str], Examples]:
+    """The topic of each feature, and the examples."""
     links, ones = stage.links, hidden.ones.shape[1]
     true = hidden.ones[:, rng.permutation(ones)[: -(-2 * budget.ones // budget.episodes)]]
     false, weights = stage.negatives(hidden, _FALSE_PER_TRUE * budget.ones // budget.episodes, rng)
@@ -193,7 +192,7 @@ def _examples(
     features = np.vstack([stage.matrix(block) for block in _blocks(places[:, fair])])
     offset = links.rates.log_odds(places[:, fair]) + np.log(share)
     topics = [topic for topic, _ in stage.at(places[:, :0])]
-    return topics, features, offset, truth[fair], weights[fair]
+    return topics, (features, offset, truth[fair], weights[fair])
 
 
 def _blocks(places: Ints) -> list[Ints]:

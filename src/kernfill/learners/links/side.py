@@ -8,7 +8,7 @@ from scipy.special import softmax
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
 from kernfill.learners.links.stack import Stack
-from kernfill.learners.similarity.content import content_distances, described
+from kernfill.learners.similarity.content import described, each_content_distance
 from kernfill.learners.similarity.profiles import inner_products
 from kernfill.storable import stored
 
@@ -66,7 +66,7 @@ class SideKernel:
 
     def pieces(self, entities: Entities) -> dict[str, Floats]:
         """Each piece's distances between the references."""
-        return content_distances(_some(entities, self.references))
+        return dict(each_content_distance(_some(entities, self.references)))
 
     def combined(self, pieces: dict[str, Floats]) -> Floats:
         return np.asarray(sum(weight * pieces[name] for name, weight in self.weights.items()))
@@ -74,8 +74,8 @@ class SideKernel:
     def distances(self, entities: Entities, chosen: Ints) -> Floats:
         """The chosen entities, at most `ENTITIES_PER_BLOCK`, by the references."""
         count = len(self.references)
-        pieces = content_distances(_some(entities, np.append(self.references, chosen)), count)
-        return self.combined({name: piece[count:, :count] for name, piece in pieces.items()})
+        pieces = each_content_distance(_some(entities, np.append(self.references, chosen)), count)
+        return self.combined({name: piece[count:, :count] for name, piece in pieces})
 
     def __call__(self, distances: Floats) -> Floats:
         return np.asarray(np.exp(-self.decay * distances))

@@ -1,7 +1,10 @@
-"""The course of a fit: a sample of the rows, then all rows, then the held-out cells as well."""
+"""The course of a fit: a sample of the rows, then all rows, then the held-out cells as well.
+
+How much work it does, and the memory that it takes, follow from the relation's size alone.
+"""
 
 import warnings
-from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,14 +12,20 @@ from kernfill.arrays import Bools, Floats
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import RelationFit
-from kernfill.learners.low_rank.budget import block_count, budget_for, sample_stride
-from kernfill.learners.low_rank.features import PATTERN, SIDE, Describer, pattern_loadings, patterns
+from kernfill.learners.low_rank.features import (
+    MOST_SIDE_FEATURES,
+    PATTERN,
+    PATTERN_RANK,
+    SIDE,
+    Describer,
+    pattern_loadings,
+    patterns,
+)
 from kernfill.learners.low_rank.posterior import Prior
 from kernfill.learners.low_rank.predictor import Factor, LowRankPredictor
-from kernfill.learners.low_rank.sweeps import Blocks, State, posteriors, update_axis
-from kernfill.learners.low_rank.targets import Targets
-from kernfill.learners.low_rank.tiles import Axes, Tile, cut_up
-from kernfill.learners.settings import Settings
+from kernfill.learners.low_rank.sweeps import Blocks, first_state, posteriors, update_axis
+from kernfill.learners.low_rank.tiles import MOST_OUTPUTS, Axes, Targets, Tile, cut_up
+from kernfill.learners.settings import Effort, Settings
 from kernfill.numerics.cluster import hold
 from kernfill.numerics.linalg.moments import Packing
 from kernfill.numerics.parallel import Resources, blas_threads
@@ -24,6 +33,30 @@ from kernfill.numerics.parallel import Resources, blas_threads
 # A fit is carried over to all the cells only if it saw enough of them to stand for the rest.
 _LEAST_CELLS_TO_CARRY = 20_000
 _LEAST_SHARE_TO_CARRY = 0.75
+_RANKS = (64, 48, 32, 24, 16, 12, 8, 6, 4)
+# The first sweeps take a sample: a larger one places the columns better, and slows each sweep.
+_SAMPLE_CELLS = 1_000_000
+_SAMPLE_CELLS_PER_COLUMN = 250
+# A block's sums take as much room as a few hundred cells a column.
+_BLOCK_CELLS_PER_COLUMN = 512
+_LEAST_BLOCK_CELLS = 250_000
+_SCRATCH_BYTES = 64 * 10**6
+
+
+@dataclass(frozen=True)
+class Budget:
+    rank: int
+    first_sweeps: int
+    """From the start, on a sample of the rows if there are many cells."""
+    later_sweeps: int
+    """After each enlargement: from the sample to all rows, then by the held-out cells."""
+
+
+_BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(16, 12, 1),
+    "normal": Budget(32, 20, 2),
+    "thorough": Budget(64, 32, 4),
+}
 
 
 @blas_threads(1)
@@ -62,81 +95,68 @@ def _warn_of_unused(observed: Observations, settings: Settings) -> None:
 
 
 class _Fit:
-    """A fit from scratch to the chosen cells. `carry_on` can carry it on with more."""
+    """A fit from scratch to the chosen cells. It can then carry on with more."""
 
     def __init__(
         self, observed: Observations, chosen: Bools, settings: Settings, resources: Resources
     ) -> None:
         self.observed, self.resources, self.axes = observed, resources, Axes(observed.shape)
-        self.budget = budget = budget_for(observed, settings, resources.memory)
+        self.budget = budget = _budget_for(observed, settings, resources.memory)
         rng = np.random.default_rng(settings.seed)
         self.values = Targets.learn(observed.space, observed.codes, chosen, rng)
         tiles = cut_up(observed, chosen, self.values, resources)
         # Some of the rows, or all if they are few.
-        sample = tiles[:: sample_stride(self.axes, _cells(tiles))]
+        sample = tiles[:: _sample_stride(self.axes, _cells(tiles))]
         self.loadings = pattern_loadings(self.axes, sample, rng)
         raw = patterns(self.axes, tiles, self.loadings)
-        self.describers = [
-            Describer.learn(observed.entities(at), one) for at, one in enumerate(raw)
-        ]
+        entities = map(observed.entities, range(len(raw)))
+        self.describers = list(map(Describer.learn, entities, raw))
         features = self._features(raw)
         del raw
         packing = Packing(budget.rank, self.values.outputs)
         noise = None if settings.penalty is None else 1 / settings.penalty
-        self.state = State.first(self.axes, packing, [one.shape[1] for one in features], noise, rng)
-        if _cells(sample) == _cells(tiles):
-            self._finish(tiles, features, budget.first_sweeps, "fitting low-rank kernels")
-            return
-        boost = (_cells(tiles) / max(_cells(sample), 1)) ** 0.5
-        with self._held(sample, features) as held:
-            self._sweep(held, sample, features, budget.first_sweeps, "fitting a sample", boost)
-        self._finish(tiles, features, budget.later_sweeps + 1, "fitting all the rows")
+        self.state = first_state(self.axes, packing, [one.shape[1] for one in features], noise, rng)
+        sweeps, task = budget.first_sweeps, "fitting low-rank kernels"
+        if _cells(sample) < _cells(tiles):
+            boost = (_cells(tiles) / max(_cells(sample), 1)) ** 0.5
+            self._sweep(sample, features, sweeps, "fitting a sample", boost)
+            sweeps, task = budget.later_sweeps + 1, "fitting all the rows"
+        self._sweep(tiles, features, sweeps, task)
 
     def carry_on(self, chosen: Bools) -> None:
         """Take more cells, read in the same way, so that the fit so far still holds."""
         tiles = cut_up(self.observed, chosen, self.values, self.resources)
         features = self._features(patterns(self.axes, tiles, self.loadings))
-        self._finish(tiles, features, self.budget.later_sweeps, "adding held-out cells")
+        self._sweep(tiles, features, self.budget.later_sweeps, "adding held-out cells")
 
     def _features(self, raw: list[Floats]) -> list[Floats]:
         each = enumerate(self.describers)
         return [one.features(self.observed.entities(axis), raw[axis]) for axis, one in each]
 
-    def _held(self, tiles: list[Tile], features: list[Floats]) -> AbstractContextManager[Blocks]:
-        """Dealing the tiles out in turn balances the blocks, however the rows are ordered."""
-        pairs = [(tile, features[self.axes.row_axis][tile.span]) for tile in tiles]
-        count = min(block_count(self.axes, _cells(tiles)), len(pairs))
-        return hold([pairs[start::count] for start in range(count)], self.resources)
-
     def _sweep(
-        self,
-        held: Blocks,
-        tiles: list[Tile],
-        features: list[Floats],
-        sweeps: int,
-        task: str,
-        boost: float = 1.0,
-    ) -> dict[int, Floats]:
-        """Returns, by axis, the squared errors of the columns."""
+        self, tiles: list[Tile], features: list[Floats], sweeps: int, task: str, boost: float = 1.0
+    ) -> None:
+        """On all the rows, whose `boost` is 1, it ends with a predictor."""
         counts, errors = self.axes.by_axis(*self.axes.tallies(tiles)), {}
-        for sweep in range(sweeps):
-            for axis in self.axes.column_axes:
-                self.state, errors[axis] = update_axis(
-                    held, self.state, axis, features[axis], counts[axis], boost, self.resources
-                )
-            self.resources.progress(task, sweep + 1, sweeps)
-        return errors
-
-    def _finish(self, tiles: list[Tile], features: list[Floats], sweeps: int, task: str) -> None:
-        counts = self.axes.by_axis(*self.axes.tallies(tiles))
-        with self._held(tiles, features) as held:
-            errors = self._sweep(held, tiles, features, sweeps, task)
+        # Dealing the tiles out in turn balances the blocks, however the rows are ordered.
+        pairs = [(tile, features[self.axes.row_axis][tile.span]) for tile in tiles]
+        count = min(_block_count(self.axes, _cells(tiles)), len(pairs))
+        held: Blocks
+        with hold([pairs[start::count] for start in range(count)], self.resources) as held:
+            for sweep in range(sweeps):
+                for axis in self.axes.column_axes:
+                    self.state, errors[axis] = update_axis(
+                        held, self.state, axis, features[axis], counts[axis], boost, self.resources
+                    )
+                self.resources.progress(task, sweep + 1, sweeps)
+            if boost > 1:
+                return
             found = posteriors(held, self.state, counts, errors)
         factors = []
         sizes: dict[str, float] = {}
         for axis, key in enumerate(self.observed.keys):
             sides, describer = features[axis][:, SIDE], self.describers[axis]
-            factors.append(Factor.of(*found[axis], counts[axis], sides, describer))
+            factors.append(Factor.of(found[axis], counts[axis], sides, describer))
             sizes |= _influence(key, factors[axis], self.state.priors[axis], features[axis])
         self.influence = {name: size / (sum(sizes.values()) or 1) for name, size in sizes.items()}
         rest = self.state.likelihood, self.values, self.observed.symmetric
@@ -161,3 +181,50 @@ def _influence(key: str, factor: Factor, prior: Prior, features: Floats) -> dict
         name: max(float(np.sum(part @ factor.metric * part)) / len(part), 0.0)
         for name, part in parts.items()
     }
+
+
+def _budget_for(observed: Observations, settings: Settings, memory: int) -> Budget:
+    """The effort's budget at the highest rank within the memory, or else at the lowest of all."""
+    wanted = _BUDGETS[settings.effort]
+    # Each axis needs a component for its bias, and they need one in common.
+    least = len(observed.keys) + 1
+    # Past the usual rank, more components than an entity has values would only fit noise.
+    supported = max(
+        _BUDGETS["normal"].rank, len(observed) * observed.space.size / sum(observed.shape)
+    )
+    ranks = [max(rank, least) for rank in _RANKS if rank <= min(wanted.rank, supported)]
+    rank = next((rank for rank in ranks if _bytes(observed, rank) <= memory), ranks[-1])
+    return replace(wanted, rank=rank)
+
+
+def memory_needed(observed: Observations, settings: Settings, memory: int) -> int:
+    """The peak bytes of the fit, cells included. Above `memory` only if no rank keeps within it."""
+    return _bytes(observed, _budget_for(observed, settings, memory).rank)
+
+
+def _sample_stride(axes: Axes, cells: int) -> int:
+    """Every so many tiles are enough to learn the priors and to place the columns roughly."""
+    return max(1, cells // max(_SAMPLE_CELLS, _SAMPLE_CELLS_PER_COLUMN * axes.columns))
+
+
+def _block_count(axes: Axes, cells: int) -> int:
+    """It ignores the number of threads or workers, which therefore cannot change the result."""
+    per_block = max(_LEAST_BLOCK_CELLS, _BLOCK_CELLS_PER_COLUMN * axes.columns)
+    return 4 * max(1, -(-cells // (4 * per_block)))
+
+
+def _bytes(observed: Observations, rank: int) -> int:
+    axes = Axes(observed.shape)
+    packing = Packing(rank, min(observed.space.size, MOST_OUTPUTS))
+    given = observed.cells.index.nbytes + observed.cells.context.nbytes + observed.codes.nbytes
+    cells = len(observed) * (2 if observed.symmetric else 1)
+    # The tiles, the order that sorts them, two masks, and the index in both orders if symmetric.
+    per_cell = 4 * (len(axes.shape) + packing.outputs) + 6
+    per_cell += 4 * len(axes.shape) + 8 if observed.symmetric else 0
+    sided = any(one.features is not None or one.similarities for one in observed.entity_sets)
+    per_entity = 4 * (4 * (PATTERN_RANK + sided * MOST_SIDE_FEATURES) + 3 * rank + 24)
+    per_column = 4 * (
+        2 * packing.width(1) + (_block_count(axes, cells) + 2) * packing.width(packing.outputs)
+    )
+    working = cells * per_cell + sum(axes.shape) * per_entity + axes.columns * per_column
+    return given + working + _SCRATCH_BYTES

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from itertools import combinations, cycle, islice
 
 import numpy as np
 
@@ -18,25 +17,15 @@ _EM_STEPS = 10
 _BIAS_VARIANCE, _INTERACTION_VARIANCE, _IDLE_VARIANCE = 0.2, 0.5, 0.03
 
 
-@dataclass(frozen=True, eq=False)
-class Statistics:
-    """Sufficient statistics of entities with features f and vectors u: ff', f E[u]', E[uu']."""
+def statistics_of(packing: Packing, features: Floats, moments: Floats, seen: Bools) -> Floats:
+    """The sum of E[xx'] over entities, where x is an entity's features and then its vector.
 
-    gram: Floats
-    cross: Floats
-    second: Floats
-
-    @classmethod
-    def of(cls, packing: Packing, features: Floats, moments: Floats, seen: Bools) -> "Statistics":
-        """An entity without cells would only repeat the prior, so it is left out."""
-        counted = features * seen[:, None].astype(np.float64)
-        second = (seen.astype(np.float32) @ packing.second(moments)).astype(np.float64)
-        return cls(counted.T @ counted, counted.T @ packing.mean(moments), second)
-
-    def __add__(self, other: "Statistics") -> "Statistics":
-        return Statistics(
-            self.gram + other.gram, self.cross + other.cross, self.second + other.second
-        )
+    An entity without cells would only repeat the prior, so it is left out.
+    """
+    counted = features * seen[:, None].astype(np.float64)
+    second = packing.unpacked(seen.astype(np.float32) @ packing.second(moments))
+    cross = counted.T @ packing.mean(moments)
+    return np.block([[counted.T @ counted, cross], [cross.T, second]])
 
 
 @stored("low_rank.prior")
@@ -52,6 +41,16 @@ class Prior:
     def precision(self) -> Floats:
         return np.linalg.inv(self.covariance)
 
+    @staticmethod
+    def first(roles: Bools, axis: int, features: int) -> "Prior":
+        """Components of falling size, which together explain most of a unit variance."""
+        spans = roles.sum(axis=1)
+        falling = 1 / np.arange(1, np.count_nonzero(spans > 1) + 1) ** 0.75
+        sizes = np.full(len(roles), _BIAS_VARIANCE)
+        sizes[spans > 1] = _INTERACTION_VARIANCE * falling / falling.sum()
+        variances = np.where(roles[:, axis], sizes ** (1 / spans), _IDLE_VARIANCE)
+        return _unlearned(np.where(roles[:, axis], 0.0, 1.0), np.diag(variances), features)
+
     @classmethod
     def for_new_entities(
         cls, features: Floats, vectors: Floats, counts: Ints, covariance: Floats
@@ -62,61 +61,38 @@ class Prior:
         differ from the rest, so each entity weighs as much as its cells.
         """
         weights = counts * (counts.sum() / max(np.square(counts, dtype=float).sum(), 1))
-        weighted = features.T * weights
-        second = (vectors.T * weights) @ vectors + weights.sum() * covariance
-        rank, count = len(covariance), max(weights.sum(), 1)
-        statistics = Statistics(
-            weighted @ features, weighted @ vectors, Packing(rank).packed(second)
-        )
-        mean = statistics.cross[0] / count
-        spread = second / count - np.outer(mean, mean) + 1e-6 * np.eye(rank)
+        rank, count, joined = len(covariance), max(weights.sum(), 1), np.hstack([features, vectors])
+        statistics = (joined.T * weights) @ joined
+        statistics[-rank:, -rank:] += weights.sum() * covariance
+        mean = statistics[0, -rank:] / count
+        spread = statistics[-rank:, -rank:] / count - np.outer(mean, mean) + 1e-6 * np.eye(rank)
         prior = first = _unlearned(mean, spread, features.shape[1])
         for _ in range(_EM_STEPS):
             prior = prior.learned(statistics, first)
         return prior
 
-    def learned(self, statistics: Statistics, first: "Prior") -> "Prior":
+    def learned(self, statistics: Floats, first: "Prior") -> "Prior":
         """One step of expectation maximisation, drawn toward `first` as if by a few entities.
 
         A feature that explains nothing sees its ridge grow, and so drops out.
         """
         rank = len(self.covariance)
-        inverse = np.linalg.inv(statistics.gram + np.diag(self.ridges))
+        gram, cross = np.hsplit(statistics[:-rank], [-rank])
+        inverse = np.linalg.inv(gram + np.diag(self.ridges))
         pull = self.ridges[:, None] * first.coefficients
-        coefficients = inverse @ (statistics.cross + pull)
-        scatter = Packing(rank).unpacked(statistics.second) + first.coefficients.T @ pull
-        scatter -= (statistics.cross + pull).T @ coefficients
+        coefficients = inverse @ (cross + pull)
+        scatter = statistics[-rank:, -rank:] + first.coefficients.T @ pull
+        scatter -= (cross + pull).T @ coefficients
         # Rounding may leave the difference slightly indefinite.
         variances, directions = np.linalg.eigh(scatter)
         scatter = directions * np.maximum(variances, 0) @ directions.T
-        count = statistics.gram[0, 0] + _ANCHOR_ENTITIES
+        count = gram[0, 0] + _ANCHOR_ENTITIES
         covariance = (scatter + _ANCHOR_ENTITIES * first.covariance) / count
         covariance += 1e-6 * np.trace(covariance) * np.eye(rank)
         sizes = np.einsum("fr,rf->f", coefficients, np.linalg.solve(covariance, coefficients.T))
         ridges = rank / (sizes + rank * np.diag(inverse))
         ridges[0] = self.ridges[0]
         return Prior(coefficients, covariance, ridges)
-
-
-def first_roles(axes: int, rank: int, outputs: int) -> Bools:
-    """Components by axes: along which axes each component varies at the start.
-
-    Biases come first, then pairs of axes and all axes in turn. Along the others it starts near 1.
-    """
-    biases = [(axis,) for axis in range(axes)] * max(1, min(outputs, rank // (3 * axes)))
-    together = cycle([*combinations(range(axes), 2), tuple(range(axes))])
-    roles = [*biases, *islice(together, rank - len(biases))]
-    return np.array([np.isin(range(axes), role) for role in roles])
-
-
-def first_prior(roles: Bools, axis: int, features: int) -> Prior:
-    """Components of falling size, which together explain most of a unit variance."""
-    spans = roles.sum(axis=1)
-    falling = 1 / np.arange(1, np.count_nonzero(spans > 1) + 1) ** 0.75
-    sizes = np.full(len(roles), _BIAS_VARIANCE)
-    sizes[spans > 1] = _INTERACTION_VARIANCE * falling / falling.sum()
-    variances = np.where(roles[:, axis], sizes ** (1 / spans), _IDLE_VARIANCE)
-    return _unlearned(np.where(roles[:, axis], 0.0, 1.0), np.diag(variances), features)
 
 
 def _unlearned(mean: Floats, covariance: Floats, features: int) -> Prior:

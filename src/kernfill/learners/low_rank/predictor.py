@@ -11,8 +11,8 @@ from kernfill.data.observations import Cells, Entities, Observations
 from kernfill.learners.base import Estimate, Source
 from kernfill.learners.low_rank.features import Describer, with_constant
 from kernfill.learners.low_rank.posterior import Likelihood, Posteriors, Prior
-from kernfill.learners.low_rank.targets import Targets
-from kernfill.learners.low_rank.tiles import TILE_ROWS
+from kernfill.learners.low_rank.sweeps import SolvedAxis
+from kernfill.learners.low_rank.tiles import TILE_ROWS, Targets
 from kernfill.numerics.linalg.moments import Packing, add_moments
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
@@ -37,16 +37,9 @@ class Factor:
     """The mean posterior covariance over the cells. An entity's is taken as a multiple of it."""
 
     @classmethod
-    def of(
-        cls,
-        posteriors: Posteriors,
-        metric: Floats,
-        second: Floats,
-        counts: Ints,
-        sides: Floats,
-        describer: Describer,
-    ) -> "Factor":
-        """From arrays without the last row. `second` is the mean of E[uu'] over the cells."""
+    def of(cls, solved: SolvedAxis, counts: Ints, sides: Floats, describer: Describer) -> "Factor":
+        """From arrays without the last row."""
+        posteriors, metric, second = solved
         vectors, seen = posteriors.vectors, np.flatnonzero(counts)
         outer = (vectors.T * (counts / max(counts.sum(), 1))) @ vectors
         sizes, directions = np.linalg.eigh(second - outer)
@@ -77,22 +70,14 @@ class Factor:
         # Missing side information counts as average, which makes every component zero.
         described = np.where(sides.any(axis=1), Source.FEATURES, Source.BASELINE)
         sources = np.concatenate([self.sources[:kept], described.astype(np.int8)])
-        return replace(
-            self, posteriors=Posteriors.joined([self.posteriors[:kept], new]), sources=sources
-        )
+        joined = Posteriors.joined([self.posteriors[:kept], new])
+        return replace(self, posteriors=joined, sources=sources)
 
     def moments(self, entities: Ints, packing: Packing) -> Floats:
         typical = max(float(np.sum(self.typical_covariance * self.metric)), 1e-12)
         multiples = self.posteriors.variances[entities, None] / np.float32(typical)
         covariances = multiples * packing.packed(self.typical_covariance).astype(np.float32)
         return packing.moments(self.posteriors.vectors[entities], covariances)
-
-    def kernel_vectors(self) -> Floats:
-        """The distance between two is the typical difference between the entities' predictions."""
-        sizes, directions = np.linalg.eigh(self.metric)
-        root = directions * np.sqrt(np.maximum(sizes, 0))
-        centred = self.posteriors.vectors[:-1] - self.posteriors.vectors[-1]
-        return np.asarray(centred @ root.astype(np.float32))
 
 
 @stored("low_rank.predictor")
@@ -136,7 +121,13 @@ class LowRankPredictor:
         return self.values.scores(standard.transpose(0, 2, 1))
 
     def entity_vectors(self, axis: int) -> Floats:
-        return self.factors[axis].kernel_vectors()
+        """The distance between two is the typical difference between the entities' predictions."""
+        sizes, directions = np.linalg.eigh(self.factors[axis].metric)
+        root, vectors = (
+            directions * np.sqrt(np.maximum(sizes, 0)),
+            self.factors[axis].posteriors.vectors,
+        )
+        return np.asarray((vectors[:-1] - vectors[-1]) @ root.astype(np.float32))
 
     def folded_in(self, more: Observations, resources: Resources) -> "LowRankPredictor":
         factors = [factor.grown(more.entities(axis)) for axis, factor in enumerate(self.factors)]
@@ -168,7 +159,7 @@ class LowRankPredictor:
             tables.append(self.factors[other].moments(met, packing))
         table, rest = np.vstack(tables), np.array(places, dtype=np.int32)
         sums = packing.zero_sums(len(entities))
-        add_moments(sums, into, table, rest[0], table, rest[1:], targets, packing.mean_start)
+        add_moments(sums, into, (table, rest[0]), (table, rest[1:]), targets, packing.mean_start)
 
         features = with_constant(factor.describer.side(more.entities(axis), entities))
         moments, errors = self.likelihood.solve(sums, features, factor.prior)

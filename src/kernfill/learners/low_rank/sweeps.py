@@ -16,18 +16,12 @@ its tile lies, used at once, and dropped; only sums over columns leave a block.
 """
 
 from dataclasses import dataclass, replace
+from itertools import combinations, cycle, islice
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.low_rank.posterior import (
-    Likelihood,
-    Posteriors,
-    Prior,
-    Statistics,
-    first_prior,
-    first_roles,
-)
+from kernfill.learners.low_rank.posterior import Likelihood, Posteriors, Prior, statistics_of
 from kernfill.learners.low_rank.tiles import TILE_ROWS, Axes, Tile
 from kernfill.numerics.cluster import Held
 from kernfill.numerics.linalg.moments import Packing, add_moments
@@ -36,6 +30,8 @@ from kernfill.numerics.parallel import Resources
 Block = list[tuple[Tile, Floats]]
 """Tiles, each with the features of its rows."""
 Blocks = Held[Block, None]
+SolvedAxis = tuple[Posteriors, Floats, Floats]
+"""The posteriors of an axis's entities, its metric, and the mean of E[uu'] over the cells."""
 
 _FIRST_NOISE = 0.4  # of the variance: with less, the first sweeps would fit noise
 # Below this, float32 sums would be too coarse for the systems that they define.
@@ -54,39 +50,41 @@ class State:
     """The posterior moments of the columns."""
     learns_noise: bool
 
-    @classmethod
-    def first(
-        cls,
-        axes: Axes,
-        packing: Packing,
-        widths: list[int],
-        noise: float | None,
-        rng: np.random.Generator,
-    ) -> "State":
-        roles = first_roles(len(axes.shape), packing.rank, packing.outputs)
-        is_bias = roles.sum(axis=1) == 1
-        priors = tuple(first_prior(roles, axis, count) for axis, count in enumerate(widths))
-        means = []
-        for axis in axes.column_axes:
-            deviations = np.sqrt(np.diag(priors[axis].covariance)) * (roles[:, axis] & ~is_bias)
-            draws = rng.normal(size=(axes.shape[axis], packing.rank))
-            means.append(priors[axis].coefficients[0] + draws * deviations)
-        readout = np.ones((1, packing.rank))
-        if packing.outputs > 1:
-            readout = rng.normal(size=(packing.outputs, packing.rank))
-            leading = np.eye(packing.outputs, int(is_bias.sum()) // len(axes.shape))
-            readout[:, is_bias] = leading.repeat(len(axes.shape), axis=1) * np.sqrt(packing.outputs)
-        readout = readout.astype(np.float32)
-        first_noise = _FIRST_NOISE if noise is None else max(noise, _LEAST_NOISE)
-        likelihood = Likelihood(readout, packing.packed(readout.T @ readout), first_noise)
-        columns = packing.moments(np.vstack(means), np.zeros(packing.triangle, np.float32))
-        return cls(axes, likelihood, priors, priors, columns, noise is None)
+
+def first_state(
+    axes: Axes, packing: Packing, widths: list[int], noise: float | None, rng: np.random.Generator
+) -> State:
+    """`widths` are each axis's number of features. A given `noise` is not learned."""
+    # Components by axes: along which axes each varies at the start; along others it starts near 1.
+    # Biases come first, then pairs of axes and all axes in turn.
+    every = range(len(axes.shape))
+    copies = max(1, min(packing.outputs, packing.rank // (3 * len(every))))
+    biases = [(axis,) for axis in every] * copies
+    together = islice(cycle([*combinations(every, 2), tuple(every)]), packing.rank - len(biases))
+    roles = np.array([np.isin(every, role) for role in (*biases, *together)])
+    is_bias = roles.sum(axis=1) == 1
+    priors = tuple(Prior.first(roles, axis, count) for axis, count in enumerate(widths))
+    means = []
+    for axis in axes.column_axes:
+        deviations = np.sqrt(np.diag(priors[axis].covariance)) * (roles[:, axis] & ~is_bias)
+        draws = rng.normal(size=(axes.shape[axis], packing.rank))
+        means.append(priors[axis].coefficients[0] + draws * deviations)
+    readout = np.ones((1, packing.rank))
+    if packing.outputs > 1:
+        readout = rng.normal(size=(packing.outputs, packing.rank))
+        leading = np.eye(packing.outputs, copies)
+        readout[:, is_bias] = leading.repeat(len(axes.shape), axis=1) * np.sqrt(packing.outputs)
+    readout = readout.astype(np.float32)
+    first_noise = _FIRST_NOISE if noise is None else max(noise, _LEAST_NOISE)
+    likelihood = Likelihood(readout, packing.packed(readout.T @ readout), first_noise)
+    columns = packing.moments(np.vstack(means), np.zeros(packing.triangle, np.float32))
+    return State(axes, likelihood, priors, priors, columns, noise is None)
 
 
 @dataclass(frozen=True, eq=False)
 class _Summary:
     sums: Floats
-    statistics: Statistics
+    statistics: Floats
 
     def __add__(self, other: "_Summary") -> "_Summary":
         return _Summary(self.sums + other.sums, self.statistics + other.statistics)
@@ -115,15 +113,15 @@ def update_axis(
     columns[:] = state.columns
     moments, errors = columns[axes.place(axis)], np.empty(len(counts))
 
-    def solve(start: int) -> Statistics:
+    def solve(start: int) -> Floats:
         at = slice(start, start + TILE_ROWS)
         moments[at], errors[at] = likelihood.solve(sums[at], features[at], prior)
-        return Statistics.of(packing, features[at], moments[at], counts[at] > 0)
+        return statistics_of(packing, features[at], moments[at], counts[at] > 0)
 
     prior = state.priors[axis]
-    first, *others = resources.map(solve, range(0, len(counts), TILE_ROWS))
+    own = np.sum(resources.map(solve, range(0, len(counts), TILE_ROWS)), axis=0)
     priors = list(state.priors)
-    for at, statistics in (axes.row_axis, summary.statistics), (axis, sum(others, first)):
+    for at, statistics in (axes.row_axis, summary.statistics), (axis, own):
         priors[at] = priors[at].learned(statistics, state.first_priors[at])
     likelihood = likelihood.with_readout_learned(sums, moments)
     if state.learns_noise:
@@ -135,8 +133,7 @@ def update_axis(
 
 def posteriors(
     held: Blocks, state: State, counts: list[Ints], errors: dict[int, Floats]
-) -> list[tuple[Posteriors, Floats, Floats]]:
-    """For each axis: its entities' posteriors, its metric, and the mean E[uu'] of a cell."""
+) -> list[SolvedAxis]:
     axes, likelihood, packing = state.axes, state.likelihood, state.likelihood.packing
     moments = {axis: state.columns[axes.place(axis)] for axis in axes.column_axes}
     cells = max(counts[0].sum(), 1)
@@ -150,9 +147,8 @@ def posteriors(
         others = np.prod([second for other, second in seconds.items() if other != axis], axis=0)
         return packing.unpacked(others * likelihood.readout_gram / packing.outputs)
 
-    parts = sorted(
-        held.ask(_row_posteriors, (state, metric(axes.row_axis))), key=lambda part: part[0]
-    )
+    parts = held.ask(_row_posteriors, (state, metric(axes.row_axis)))
+    parts.sort(key=lambda part: part[0])
     seconds[axes.row_axis] = np.sum([part[2] for part in parts], axis=0) / cells
     found = {axes.row_axis: Posteriors.joined([part[1] for part in parts])}
     for axis, rows in moments.items():
@@ -163,9 +159,8 @@ def posteriors(
 def _solve_rows(tile: Tile, features: Floats, state: State) -> tuple[Floats, Floats]:
     packing = state.likelihood.packing
     sums = packing.zero_sums(len(features))
-    first, rest = tile.columns[0], tile.columns[1:]
-    columns = state.columns
-    add_moments(sums, tile.rows, columns, first, columns, rest, tile.targets, packing.mean_start)
+    first, rest = (state.columns, tile.columns[0]), (state.columns, tile.columns[1:])
+    add_moments(sums, tile.rows, first, rest, tile.targets, packing.mean_start)
     return state.likelihood.solve(sums, features, state.priors[state.axes.row_axis])
 
 
@@ -175,13 +170,12 @@ def _summarise(block: Block, _: None, shared: tuple[State, int]) -> _Summary:
     sums, each = packing.zero_sums(state.axes.shape[axis]), []
     for tile, features in block:
         rows = _solve_rows(tile, features, state)[0]
-        each.append(Statistics.of(packing, features, rows, tile.counts > 0))
+        each.append(statistics_of(packing, features, rows, tile.counts > 0))
         into = tile.columns[position] - np.int32(state.axes.place(axis).start)
         rest = np.delete(tile.columns, position, axis=0)
-        add_moments(
-            sums, into, rows, tile.rows, state.columns, rest, tile.targets, packing.mean_start
-        )
-    return _Summary(sums, sum(each[1:], each[0]))
+        first = rows, tile.rows
+        add_moments(sums, into, first, (state.columns, rest), tile.targets, packing.mean_start)
+    return _Summary(sums, np.sum(each, axis=0))
 
 
 def _row_posteriors(

@@ -1,4 +1,4 @@
-"""The cells, cut into tiles of a few hundred rows whose sums fit in a core's cache.
+"""Cells and their standardised values, in tiles of a few hundred rows whose sums fit in a cache.
 
 The *rows* are the entities of the longest axis. Those of all other axes are *columns*, numbered
 one axis after another. Within a tile the cells are sorted by column, so that the columns' moments
@@ -15,14 +15,74 @@ from numpy.typing import NDArray
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import with_mirror_images
 from kernfill.data.observations import Observations
-from kernfill.learners.low_rank.targets import Targets
+from kernfill.data.spaces import Space
 from kernfill.numerics.cluster import row_ranges
 from kernfill.numerics.linalg.moments import sort_into_groups
 from kernfill.numerics.parallel import Resources
+from kernfill.numerics.standardising import magnitude, mean_and_deviation, standardised
+from kernfill.storable import stored
 
+MOST_OUTPUTS = 32  # the sums of each entity grow with them
+_SAMPLE_SCORES = 2_000_000
+# A value that the sample missed may be so far out that its square would overflow.
+_FARTHEST = 1000
 TILE_ROWS = 512
 _LEAST_TILES, _TILE_CELLS = 8, 250_000  # so that threads and workers get like shares
-_CELLS_PER_COUNT = 4_000_000
+
+
+@stored("low_rank.values")
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """An affine map from a space's embedding to its leading principal directions, and back."""
+
+    centre: Floats
+    scale: Floats
+    directions: Floats
+    """`space.size` by outputs, with orthonormal columns."""
+
+    @classmethod
+    def learn(
+        cls, space: Space, codes: Floats, chosen: Bools, rng: np.random.Generator
+    ) -> "Targets":
+        most = max(_SAMPLE_SCORES // space.size, 1000)
+        if np.count_nonzero(chosen) <= 2 * most:
+            codes = codes[chosen]
+        else:
+            drawn = np.sort(rng.integers(len(codes), size=most * len(codes) // chosen.sum()))
+            codes = codes[drawn[chosen[drawn]]]
+        if len(codes) == 0:
+            return cls(np.zeros(space.size), np.ones(space.size), np.eye(space.size, 1))
+        embedded = space.embed(codes).astype(np.float64)
+        centre, scale = part_scales(space, embedded)
+        scale = np.maximum(scale, 1e-12 * magnitude(embedded))
+        centred = standardised(embedded, centre, scale)
+        _, singular, directions = np.linalg.svd(centred, full_matrices=False)
+        kept = np.clip(np.count_nonzero(singular > 1e-4 * singular[0]), 1, MOST_OUTPUTS)
+        spread = np.sqrt(np.mean(singular[:kept] ** 2) / len(centred)) or 1.0
+        return cls(centre, scale * spread, np.ascontiguousarray(directions[:kept].T))
+
+    @property
+    def outputs(self) -> int:
+        return int(self.directions.shape[1])
+
+    def targets(self, embedded: Floats) -> Floats:
+        standard = standardised(embedded, self.centre, self.scale, _FARTHEST)
+        return np.ascontiguousarray(standard @ self.directions, dtype=np.float32)
+
+    def scores(self, standard: Floats) -> Floats:
+        """From predictions that `directions` has taken back to `space.size` coordinates."""
+        return standard * self.scale + self.centre
+
+
+def part_scales(space: Space, embedded: Floats) -> tuple[Floats, Floats]:
+    """The centre and the scale of each coordinate of values by `space.size`.
+
+    The coordinates of one label keep their proportions, and weigh as much as a number.
+    """
+    centre, scale = mean_and_deviation(embedded)
+    for at in space.slices:
+        scale[at] = np.hypot.reduce(scale[at])
+    return centre, scale
 
 
 class Axes:
@@ -71,7 +131,7 @@ def cut_up(
     index, origins = with_mirror_images(observed.cells.index, observed.symmetric)
     axes, chosen = Axes(observed.shape), chosen if origins is None else chosen[origins]
     rows = index[:, axes.row_axis]
-    counts = _count(rows, chosen, axes.rows)
+    counts = np.bincount(rows[chosen], minlength=axes.rows)
     edges = _edges(counts)
     starts = np.concatenate([[0], np.cumsum(counts)])[edges]
     order = np.empty(starts[-1], dtype=np.int32 if len(index) < 2**31 else np.int64)
@@ -92,15 +152,6 @@ def cut_up(
         return Tile(span, counts[span], local, columns, targets)
 
     return resources.map(tile, range(len(spans)))
-
-
-def _count(entities: Ints, chosen: Bools, size: int) -> Ints:
-    """In pieces, since `bincount` copies its input to 64 bits."""
-    counts = np.zeros(size, dtype=np.int64)
-    for start in range(0, len(entities), _CELLS_PER_COUNT):
-        piece = slice(start, start + _CELLS_PER_COUNT)
-        counts += np.bincount(entities[piece][chosen[piece]], minlength=size)
-    return counts
 
 
 def _edges(counts: Ints) -> Ints:

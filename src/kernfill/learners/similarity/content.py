@@ -29,19 +29,14 @@ _Piece = tuple[str, Floats, Bools]
 """A name, squared distances, and which entities have the information."""
 
 
-def content_distances(entities: Entities, fitted: int | None = None) -> dict[str, Floats]:
+def each_content_distance(
+    entities: Entities, fitted: int | None = None
+) -> Iterator[tuple[str, Floats]]:
     """A named float32 matrix of squared distances, with mean 1, for each piece of side information.
 
     Only the first `fitted` entities (by default, all) set scales and decide the pieces, so entities
     that are appended to those change no earlier entry. A piece that tells none apart is left out.
     """
-    return dict(each_content_distance(entities, fitted))
-
-
-def each_content_distance(
-    entities: Entities, fitted: int | None = None
-) -> Iterator[tuple[str, Floats]]:
-    """`content_distances`, holding one matrix at a time."""
     fitted = len(entities) if fitted is None else fitted
     taken: set[str] = set()
     for name, distances, known in _pieces(entities, fitted):

@@ -46,8 +46,7 @@ def between_rows(points: Floats) -> Floats:
 def unit_rows(points: Floats) -> Floats:
     """Rows divided by their length. Rows of zeros stay so."""
     squares = np.einsum("ij,ij->i", points, points)
-    rows: Floats = points / np.sqrt(np.where(squares > 0, squares, 1))[:, None]
-    return rows
+    return np.asarray(points / np.sqrt(np.where(squares > 0, squares, 1))[:, None])
 
 
 def inverse_scale(mean_distance: float) -> float:

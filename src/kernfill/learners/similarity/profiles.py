@@ -56,14 +56,9 @@ def inner_products(rows: sparse.csr_array, chosen: Ints | None = None) -> Floats
     return products
 
 
-def squared_lengths(rows: sparse.csr_array) -> Floats:
-    lengths: Floats = rows.power(2).sum(axis=1)
-    return lengths
-
-
 def cosines(rows: sparse.csr_array, chosen: Ints | None = None) -> Floats:
     """The normalised linear kernel. A profile of zeros resembles only itself."""
-    lengths = np.sqrt(squared_lengths(rows))
+    lengths = np.sqrt(rows.power(2).sum(axis=1))
     reciprocal = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
     columns = np.arange(len(lengths)) if chosen is None else chosen
     matrix = inner_products(rows, chosen)

@@ -72,17 +72,11 @@ class Sample:
 
     def scattered(self, values: Floats) -> Floats:
         """Values (cells by channels) on the grid (channels first), with zero elsewhere."""
-        if prod(self.shape) < len(self):
-            return np.reshape((self._incidence @ values).T, (-1, *self.shape))
-        grid = np.zeros((values.shape[1], prod(self.shape)), dtype=values.dtype)
-        for layer, channel in zip(grid, values.T, strict=True):
-            np.add.at(layer, self.flat, channel)
-        return grid.reshape(-1, *self.shape)
+        return np.ascontiguousarray((self._incidence @ values).T).reshape(-1, *self.shape)
 
     def totals(self, values: Floats, axis: int) -> Floats:
         """The sums of the values (cells by channels) over each slice along an axis."""
-        sums: Floats = self.along((axis,))._incidence @ values
-        return sums
+        return np.asarray(self.along((axis,))._incidence @ values)
 
     @cached_property
     def _incidence(self) -> sparse.csc_array:
@@ -97,71 +91,78 @@ class Sample:
         return grid.reshape(len(grid), -1).take(self.flat, axis=1).T
 
     def _ravelled(self, axes: Sequence[int]) -> Ints:
-        flat = np.zeros(len(self), dtype=np.int64)
-        for axis in axes:
-            flat = flat * self.shape[axis] + self.index[:, axis]
-        return flat
+        sizes = [self.shape[axis] for axis in axes]
+        return np.asarray(np.ravel_multi_index(tuple(self.index.T[list(axes)]), sizes))
 
 
-def kronecker_product(
-    kernels: Sequence[Floats],
-    sources: Sample,
-    coefficients: Floats,
-    targets: Sample,
-    resources: Resources,
-) -> Floats:
-    """The product at the targets. Both it and the coefficients are cells by channels."""
-    if not _sparse_is_cheaper(kernels, sources, len(targets), coefficients.shape[1]):
-        return targets.gathered(_dense_grid(kernels, sources, coefficients))
-    *middle, last, first = _by_length(sources.shape)
-    pattern = targets.unfolded([*middle, first], [last])
-    product = np.empty((coefficients.shape[1], len(targets)), dtype=np.float32)
-    for channel, out in zip(coefficients.T, product, strict=True):
-        partial = _all_but_one(kernels, sources, channel, [*middle, last, first], resources)
-        out[:] = pattern.dots(partial.reshape(-1, *partial.shape[-2:]), kernels[last], resources)
-    return product.T
+class ProductKernel:
+    """Of one kernel matrix for each axis. Coefficients and products are cells by channels."""
 
+    def __init__(self, kernels: Sequence[Floats], resources: Resources) -> None:
+        self.kernels, self._resources = kernels, resources
+        self._by_length = sorted(range(len(kernels)), key=lambda axis: len(kernels[axis]))
 
-def kronecker_grid(
-    kernels: Sequence[Floats], sources: Sample, coefficients: Floats, resources: Resources
-) -> Floats:
-    """The product at every cell, channels first, from coefficients that are cells by channels."""
-    if not _sparse_is_cheaper(kernels, sources, len(sources), coefficients.shape[1]):
-        return _dense_grid(kernels, sources, coefficients)
-    order = _by_length(sources.shape)
-    grid = np.empty((coefficients.shape[1], *sources.shape), dtype=np.float32)
-    for channel, out in zip(coefficients.T, grid, strict=True):
-        partial = _all_but_one(kernels, sources, channel, order, resources)
-        out.transpose(order)[...] = _in_blocks(kernels[order[-2]], partial, resources)
-    return grid
+    def product(self, sources: Sample, coefficients: Floats, targets: Sample) -> Floats:
+        if not self._sparse_is_cheaper(sources, len(targets)):
+            return targets.gathered(self._dense(sources, coefficients))
+        *middle, last, first = self._by_length
+        pattern = targets.unfolded([*middle, first], [last])
+        product = np.empty((coefficients.shape[1], len(targets)), dtype=np.float32)
+        for channel, out in zip(coefficients.T, product, strict=True):
+            partial = self._all_but_one(sources, channel, self._by_length)
+            stack = partial.reshape(-1, *partial.shape[-2:])
+            out[:] = pattern.dots(stack, self.kernels[last], self._resources)
+        return product.T
 
+    def grid(self, sources: Sample, coefficients: Floats) -> Floats:
+        """The product at every cell, channels first."""
+        if not self._sparse_is_cheaper(sources, len(sources)):
+            return self._dense(sources, coefficients)
+        order, last = self._by_length, self.kernels[self._by_length[-2]]
+        blocks = np.array_split(last, 2 * -(-len(last) // _ROWS_PER_PAIR_OF_BLOCKS))
+        grid = np.empty((coefficients.shape[1], *sources.shape), dtype=np.float32)
+        for channel, out in zip(coefficients.T, grid, strict=True):
+            times_partial = self._all_but_one(sources, channel, order).__rmatmul__
+            parts = self._resources.map(times_partial, blocks)
+            out.transpose(order)[...] = np.concatenate(parts, axis=-2)
+        return grid
 
-def kronecker_gradient(
-    kernels: Sequence[Floats],
-    axis: int,
-    sources: Sample,
-    coefficients: Floats,
-    targets: Sample,
-    weights: Floats,
-    resources: Resources,
-) -> Floats:
-    """The gradient of Σ weights ∘ product in the kernel of one axis, entry by entry."""
-    length = sources.shape[axis]
-    if not _sparse_is_cheaper(kernels, sources, len(targets), coefficients.shape[1]):
-        partial = _dense_grid(kernels, sources, coefficients, skipped=axis)
-        pulls = targets.scattered(weights.astype(partial.dtype, copy=False))
-        left, right = (
-            np.moveaxis(grid, axis + 1, 0).reshape(length, -1) for grid in (pulls, partial)
-        )
-        return left @ right.T
-    others = [other for other in _by_length(sources.shape) if other != axis]
-    pattern = targets.unfolded([axis], others)
-    gradient = np.zeros((length, length), dtype=np.float32)
-    for channel, pull in zip(coefficients.T, weights.T, strict=True):
-        order = [*others[:-1], axis, others[-1]]
-        partial = _all_but_one(kernels, sources, channel, order, resources)
-        gradient += pattern.times(pull, partial.swapaxes(-1, -2).reshape(-1, length), resources)
-    return gradient
+    def gradient(
+        self, axis: int, sources: Sample, coefficients: Floats, targets: Sample, weights: Floats
+    ) -> Floats:
+        """Of Σ weights ∘ product in the kernel of one axis, entry by entry."""
+        length = sources.shape[axis]
+        if not self._sparse_is_cheaper(sources, len(targets)):
+            partial = self._dense(sources, coefficients, skipped=axis)
+            pulls = targets.scattered(weights.astype(partial.dtype, copy=False))
+            return _slices(pulls, axis) @ _slices(partial, axis).T
+        others = [other for other in self._by_length if other != axis]
+        pattern = targets.unfolded([axis], others)
+        gradient = np.zeros((length, length), dtype=np.float32)
+        for channel, pull in zip(coefficients.T, weights.T, strict=True):
+            partial = self._all_but_one(sources, channel, [*others[:-1], axis, others[-1]])
+            gradient += pattern.times(pull, partial.mT.reshape(-1, length), self._resources)
+        return gradient
+
+    def _sparse_is_cheaper(self, sources: Sample, targets: int) -> bool:
+        dense, through_cells = _costs(sources.shape, len(sources), targets)
+        return through_cells < dense and all(one.dtype == np.float32 for one in self.kernels)
+
+    def _dense(self, sources: Sample, coefficients: Floats, skipped: int | None = None) -> Floats:
+        grid = sources.scattered(coefficients.astype(np.result_type(*self.kernels), copy=False))
+        for axis, kernel in enumerate(self.kernels):
+            if axis != skipped:
+                grid = along(grid, axis + 1, kernel)
+        return grid
+
+    def _all_but_one(self, sources: Sample, coefficients: Floats, order: Sequence[int]) -> Floats:
+        """One channel's grid, its axes in this order, times all kernels but the last but one."""
+        pattern = sources.unfolded(order[:-1], order[-1:])
+        grid = pattern.times(coefficients, self.kernels[order[-1]], self._resources)
+        grid = grid.reshape([sources.shape[axis] for axis in order])
+        for position, axis in enumerate(order[:-2]):
+            grid = along(grid, position, self.kernels[axis])
+        return grid
 
 
 def slice_products(sample: Sample, values: Floats, axis: int) -> Floats:
@@ -169,7 +170,7 @@ def slice_products(sample: Sample, values: Floats, axis: int) -> Floats:
     length = sample.shape[axis]
     values = values.astype(np.float32, copy=False)
     if 2 * _SPARSE_COST * len(sample) > prod(sample.shape):
-        rows = np.moveaxis(sample.scattered(values), axis + 1, 0).reshape(length, -1)
+        rows = _slices(sample.scattered(values), axis)
         return rows @ rows.T
     pattern = sample.unfolded([axis], [a for a in range(len(sample.shape)) if a != axis])
     products = np.zeros((length, length), dtype=np.float32)
@@ -181,7 +182,7 @@ def slice_products(sample: Sample, values: Floats, axis: int) -> Floats:
 
 def product_cost(shape: Sequence[int], cells: int, channels: int = 1) -> float:
     """The work of one float32 product from these cells to as many, in BLAS multiply-adds."""
-    return min(_dense_cost(shape, channels), _sparse_cost(shape, cells, cells, channels))
+    return channels * min(_costs(shape, cells, cells))
 
 
 def along(grid: Floats, axis: int, matrix: Floats) -> Floats:
@@ -194,57 +195,16 @@ def along(grid: Floats, axis: int, matrix: Floats) -> Floats:
     return product.reshape(*before, len(matrix), *after)
 
 
-def _in_blocks(matrix: Floats, stack: Floats, resources: Resources) -> Floats:
-    blocks = np.array_split(matrix, 2 * -(-len(matrix) // _ROWS_PER_PAIR_OF_BLOCKS))
-    return np.concatenate(resources.map(lambda block: block @ stack, blocks), axis=-2)
+def _slices(grid: Floats, axis: int) -> Floats:
+    """Of a grid with its channels first: a row for each entity of the axis."""
+    return np.moveaxis(grid, axis + 1, 0).reshape(grid.shape[axis + 1], -1)
 
 
-def _by_length(shape: Sequence[int]) -> list[int]:
-    return sorted(range(len(shape)), key=shape.__getitem__)
-
-
-def _dense_cost(shape: Sequence[int], channels: int) -> float:
-    return float(channels * prod(shape) * (sum(shape) + WIDTH))
-
-
-def _sparse_cost(shape: Sequence[int], sources: int, targets: int, channels: int) -> float:
+def _costs(shape: Sequence[int], sources: int, targets: int) -> tuple[float, float]:
+    """Of one channel's product by BLAS alone, and through the cells."""
+    dense = prod(shape) * (sum(shape) + WIDTH)
     if len(shape) < 2:
-        return np.inf
+        return dense, np.inf
     *middle, last, first = sorted(shape)
     loops = _SPARSE_COST * (sources * (first + WIDTH) + targets * (last + WIDTH))
-    return float(channels * (loops + prod(shape) * (sum(middle) + WIDTH) + _CALL_COST))
-
-
-def _sparse_is_cheaper(
-    kernels: Sequence[Floats], sources: Sample, targets: int, channels: int
-) -> bool:
-    if any(kernel.dtype != np.float32 for kernel in kernels):
-        return False
-    cost = _sparse_cost(sources.shape, len(sources), targets, channels)
-    return cost < _dense_cost(sources.shape, channels)
-
-
-def _dense_grid(
-    kernels: Sequence[Floats], sources: Sample, coefficients: Floats, skipped: int | None = None
-) -> Floats:
-    grid = sources.scattered(coefficients.astype(np.result_type(*kernels), copy=False))
-    for axis, kernel in enumerate(kernels):
-        if axis != skipped:
-            grid = along(grid, axis + 1, kernel)
-    return grid
-
-
-def _all_but_one(
-    kernels: Sequence[Floats],
-    sources: Sample,
-    coefficients: Floats,
-    order: Sequence[int],
-    resources: Resources,
-) -> Floats:
-    """One channel's grid, with its axes in this order, times all kernels but the last but one."""
-    pattern = sources.unfolded(order[:-1], order[-1:])
-    grid = pattern.times(coefficients, kernels[order[-1]], resources)
-    grid = grid.reshape([sources.shape[axis] for axis in order])
-    for position, axis in enumerate(order[:-2]):
-        grid = along(grid, position, kernels[axis])
-    return grid
+    return dense, loops + prod(shape) * (sum(middle) + WIDTH) + _CALL_COST

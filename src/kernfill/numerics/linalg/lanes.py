@@ -184,22 +184,18 @@ def repeated(_, number):
     )
 
 
-def _folded(builder, lanes, combine):
-    for half in (8, 4, 2, 1):
-        partners = _INTEGERS([lane ^ half for lane in range(WIDTH)])
-        lanes = combine(lanes, builder.shuffle_vector(lanes, lanes, partners))
-    return builder.extract_element(lanes, ir.IntType(32)(0))
+def _folded(combine):
+    """A function of compiled code that combines the sixteen numbers into one, by halves."""
+
+    def emit(context, builder, signature, arguments):
+        lanes = arguments[0]
+        for half in (8, 4, 2, 1):
+            partners = _INTEGERS([lane ^ half for lane in range(WIDTH)])
+            lanes = combine(builder, lanes, builder.shuffle_vector(lanes, lanes, partners))
+        return builder.extract_element(lanes, ir.IntType(32)(0))
+
+    return intrinsic(lambda _, lanes: (types.float32(_LANES), emit))
 
 
-@intrinsic
-def total(_, lanes):
-    return types.float32(_LANES), lambda _, builder, __, args: _folded(
-        builder, args[0], builder.fadd
-    )
-
-
-@intrinsic
-def largest(_, lanes):
-    return types.float32(_LANES), lambda _, builder, __, args: _folded(
-        builder, args[0], lambda a, b: _where_less(builder, b, a, a, b)
-    )
+total = _folded(lambda builder, a, b: builder.fadd(a, b))
+largest = _folded(lambda builder, a, b: _where_less(builder, b, a, a, b))

@@ -15,6 +15,9 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.linalg.lanes import WIDTH, aligned, load, store
 
+Lookup = tuple[Floats, Ints]
+"""Rows of moments, and each cell's row among them; for several axes, axes by cells."""
+
 
 def _runs(length: int) -> int:
     return -(-length // WIDTH)
@@ -92,20 +95,14 @@ class Packing:
 
 @compiled
 def add_moments(
-    sums: Floats,
-    into: Ints,
-    first: Floats,
-    first_at: Ints,
-    rest: Floats,
-    rest_at: Ints,
-    values: Floats,
-    mean_start: int,
+    sums: Floats, into: Ints, one: Lookup, others: Lookup, values: Floats, mean_start: int
 ) -> None:
     """Add each cell to the normal equations of its entity, `sums[into[cell]]`.
 
-    The cell's z has the moments `first[first_at[cell]]` times `rest[rest_at[axis, cell]]` for each
+    The cell's z has the moments of its row in `one`, times those of its row in `others` for each
     further axis. With its values y, the sums are of E[zz'], of y_o E[z] for each o, and of y'y.
     """
+    (first, first_at), (rest, rest_at) = one, others
     runs, sum_runs, triangle = first.shape[1] // WIDTH, sums.shape[1] // WIDTH, mean_start // WIDTH
     mean_runs = runs - triangle - 1
     product = np.empty((1, first.shape[1]), dtype=np.float32)

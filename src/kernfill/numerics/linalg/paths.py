@@ -17,7 +17,7 @@ class Graph:
         order = np.argsort(sources.astype(np.int64) * nodes + ends, kind="stable")
         self.sources, self.degrees = sources[order], np.bincount(sources, minlength=nodes)
         self.ends, self.kinds = ends[order].astype(np.int32), kinds[order].astype(np.int32)
-        self.starts = np.append(0, np.cumsum(self.degrees))
+        self._arrays = np.append(0, np.cumsum(self.degrees)), self.ends, self.kinds
 
     def count(self, pairs: Ints, direct: Floats, indirect: Floats) -> None:
         """Add the paths of each (table, first, second) of `pairs` to the tables.
@@ -25,7 +25,7 @@ class Graph:
         `direct` is tables by the kind of an edge from first to second; `indirect` is tables by the
         kinds of two edges that meet, and is left alone if it is empty.
         """
-        self._walk(pairs, direct, indirect, counting=True)
+        _walk(self._arrays, np.ascontiguousarray(pairs), direct, indirect, True)
 
     def read(self, pairs: Ints, direct: Floats, indirect: Floats) -> Floats:
         """Six figures for each (table, first, second) of `pairs`, with entries from its table.
@@ -33,26 +33,14 @@ class Graph:
         Of its edges: the number, the greatest entry, and their sum. Of its two-step paths: the
         greatest entry, and the number and the sum, each path divided by the middle node's degree.
         """
-        return self._walk(pairs, direct, indirect, counting=False)
-
-    def _walk(self, pairs: Ints, direct: Floats, indirect: Floats, *, counting: bool) -> Floats:
-        figures = np.zeros((pairs.shape[1], 6))
-        pairs = np.ascontiguousarray(pairs, dtype=np.int64)
-        _walk(self.starts, self.ends, self.kinds, pairs, direct, indirect, counting, figures)
-        return figures.T
+        return _walk(self._arrays, np.ascontiguousarray(pairs), direct, indirect, False).T
 
 
 @compiled
 def _walk(
-    starts: Ints,
-    ends: Ints,
-    kinds: Ints,
-    pairs: Ints,
-    direct: Floats,
-    indirect: Floats,
-    counting: bool,
-    figures: Floats,
-) -> None:
+    graph: tuple[Ints, Ints, Ints], pairs: Ints, direct: Floats, indirect: Floats, counting: bool
+) -> Floats:
+    (starts, ends, kinds), figures = graph, np.zeros((pairs.shape[1], 6))
     # One end's edges stay indexed by their far node for as long as successive pairs share that end.
     first_edge = np.full(len(starts), -1, dtype=np.int64)
     indexed = 0
@@ -99,3 +87,4 @@ def _walk(
                     figures[pair, 4] += share
                     figures[pair, 5] += share * indirect[table, out, back]
                 near += 1
+    return figures

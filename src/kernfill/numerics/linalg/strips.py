@@ -18,6 +18,9 @@ from kernfill.numerics.parallel import Resources
 WIDTH = 64
 _STRIP_ROWS_PER_THREAD = 200_000  # less work than this does not repay starting a thread
 
+Compressed = tuple[Ints, Ints, Floats]
+"""Where each row starts, then the column and the value of each entry."""
+
 
 class Pattern:
     """The places of a sparse matrix's entries, listed in any order."""
@@ -41,7 +44,8 @@ class Pattern:
         edges = np.linspace(0, strips, self._threads(strips, resources) + 1).astype(int) * WIDTH
 
         def work(span: tuple[int, int]) -> None:
-            _multiply(starts, columns, entries, dense, product, _strip(len(dense)), *span)
+            strip = aligned(len(dense), 4).reshape(-1, WIDTH)
+            _multiply((starts, columns, entries), dense, product, strip, *span)
 
         resources.map(work, list(pairwise(edges.tolist())))
         return product
@@ -58,7 +62,8 @@ class Pattern:
         edges = np.searchsorted(starts, np.linspace(0, len(columns), threads + 1))
 
         def work(span: tuple[int, int]) -> None:
-            _dot(starts, columns, stack, dense, sums, _strip(len(dense) + 1), *span)
+            strip = aligned(len(dense) + 1, 4).reshape(-1, WIDTH)
+            _dot((starts, columns, sums), stack, dense, strip, *span)
 
         resources.map(work, list(pairwise(edges.tolist())))
         result = np.empty_like(sums)
@@ -72,10 +77,6 @@ class Pattern:
 def _writable(array: Floats) -> Floats:
     """The one array type for which the loops are compiled."""
     return np.require(array, np.float32, ["C", "W"])
-
-
-def _strip(rows: int) -> Floats:
-    return aligned(rows, 4).reshape(rows, WIDTH)
 
 
 @compiled
@@ -116,15 +117,9 @@ def _pack(dense: Floats, first: int, strip: Floats) -> int:
 
 @compiled
 def _multiply(
-    starts: Ints,
-    columns: Ints,
-    entries: Floats,
-    dense: Floats,
-    product: Floats,
-    strip: Floats,
-    begin: int,
-    end: int,
+    matrix: Compressed, dense: Floats, product: Floats, strip: Floats, begin: int, end: int
 ) -> None:
+    starts, columns, entries = matrix
     spare = np.empty(WIDTH, dtype=np.float32)
     for first in range(begin, end, WIDTH):
         width = _pack(dense, first, strip)
@@ -137,15 +132,9 @@ def _multiply(
 
 @compiled
 def _dot(
-    starts: Ints,
-    columns: Ints,
-    stack: Floats,
-    dense: Floats,
-    sums: Floats,
-    strip: Floats,
-    begin: int,
-    end: int,
+    matrix: Compressed, stack: Floats, dense: Floats, strip: Floats, begin: int, end: int
 ) -> None:
+    starts, columns, sums = matrix
     fixed = strip[len(dense)]
     for first in range(0, dense.shape[1], WIDTH):
         width = _pack(dense, first, strip)

@@ -64,7 +64,4 @@ def _norm(array: Floats) -> float:
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:
     """Zero for a column that is already solved, or that rounding has left without curvature."""
-    ratio: Floats = np.divide(
-        numerator, denominator, out=np.zeros_like(numerator), where=denominator > 0
-    )
-    return ratio
+    return np.asarray(numerator / np.where(denominator > 0, denominator, np.inf))

@@ -10,6 +10,8 @@ inverse of tG + P its covariance. LAPACK spends most of its time on overhead at 
 Cholesky factorisation here runs over many systems in step, one in each vector lane.
 """
 
+from typing import Any
+
 import numpy as np
 
 from kernfill.arrays import Floats
@@ -27,30 +29,19 @@ def posterior_moments(
     """A row of moments (see `linalg.moments`) for each packed Gram matrix."""
     packing = Packing(len(precision))
     moments = packing.zero_moments(len(grams))
-    _solve(
-        moments,
-        np.ascontiguousarray(grams, dtype=np.float32),
-        np.ascontiguousarray(sides / noise + means @ precision, dtype=np.float32),
-        packing.packed(precision).astype(np.float32),
-        np.float32(1 / noise),
-        aligned(packing.triangle),
-        aligned(packing.rank),
-        packing.mean_start,
-    )
+    shifts = np.ascontiguousarray(sides / noise + means @ precision, dtype=np.float32)
+    prior, scale = packing.packed(precision).astype(np.float32), np.float32(1 / noise)
+    systems = scale, np.ascontiguousarray(grams, dtype=np.float32), prior, shifts
+    _solve(systems, moments, aligned(packing.triangle), aligned(packing.rank), packing.mean_start)
     return moments
 
 
 @compiled
 def _solve(
-    moments: Floats,
-    grams: Floats,
-    shifts: Floats,
-    precision: Floats,
-    scale: np.float32,
-    matrix: Floats,
-    vector: Floats,
-    mean_start: int,
+    systems: tuple[Any, ...], moments: Floats, matrix: Floats, vector: Floats, mean_start: int
 ) -> None:
+    """`matrix` and `vector` are room for one system in each lane."""
+    scale, grams, precision, shifts = systems
     for start in range(0, len(moments), WIDTH):
         for lane in range(WIDTH):
             entity = min(start + lane, len(moments) - 1)
