@@ -10,7 +10,7 @@ from scipy import sparse
 
 import kernfill as kf
 from benchmarks.common import markdown_table, peak_gigabytes, timed
-from benchmarks.relations import methods, tasks
+from benchmarks.relations import lanes, methods, tasks
 from benchmarks.relations.accuracy import rmse, svd_plus_plus
 from kernfill.numerics.linalg.kronecker import ProductKernel, Sample
 from kernfill.numerics.parallel import Resources, blas_threads
@@ -98,4 +98,9 @@ def _best(work, repeats):
     return min(timeit.repeat(work, number=1, repeat=repeats))
 
 
-TABLES = {"kronecker": kronecker, "movielens-100k": movielens_100k, "movielens-1m": movielens_1m}
+TABLES = {
+    "kronecker": kronecker,
+    "movielens-100k": movielens_100k,
+    "movielens-1m": movielens_1m,
+    "lanes": lanes.table,
+}

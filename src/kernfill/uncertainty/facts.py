@@ -72,8 +72,7 @@ class FactCalibration:
     def probability(self, log_odds: Floats) -> Floats:
         """That an unlisted cell holds."""
         log_chance = self.slope * log_odds + self.shift + np.log((1 - self.listed) / self.listed)
-        capped: Floats = np.exp(-np.logaddexp(0, -self.cap * log_chance) / self.cap)
-        return 0.999 * capped
+        return 0.999 * np.exp(-np.logaddexp(0, -self.cap * log_chance) / self.cap)
 
 
 def calibrate_facts(

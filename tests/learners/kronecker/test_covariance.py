@@ -8,9 +8,8 @@ import pytest
 
 from kernfill.data.spaces import Categorical
 from kernfill.learners.kronecker.covariance import Reciprocity
-from kernfill.learners.kronecker.design import IDENTITY, RECIPROCITY, Design
+from kernfill.learners.kronecker.design import IDENTITY, RECIPROCITY, Design, Problem, Scaling
 from kernfill.learners.kronecker.preconditioner import Preconditioner
-from kernfill.learners.kronecker.problem import Problem, Scaling
 from kernfill.learners.kronecker.stage import Stage, System
 from kernfill.learners.kronecker.tuning import Fold
 from kernfill.learners.settings import Settings

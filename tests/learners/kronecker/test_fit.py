@@ -8,7 +8,7 @@ from kernfill.data.spaces import Binary, Categorical, Real, Strings, Vector
 from kernfill.kernels import RBF, Linear
 from kernfill.learners.base import Source
 from kernfill.learners.kronecker import fit_relation, memory_needed, tuning
-from kernfill.learners.kronecker.problem import Problem, Scaling
+from kernfill.learners.kronecker.design import Problem, Scaling
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.profiles import profiles
 from kernfill.numerics.parallel import Resources

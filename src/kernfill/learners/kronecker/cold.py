@@ -15,8 +15,7 @@ from scipy.linalg import cho_factor, cho_solve
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
-from kernfill.learners.kronecker.design import Weights, descend
-from kernfill.learners.kronecker.problem import Problem
+from kernfill.learners.kronecker.design import Problem, Weights, descend
 from kernfill.learners.kronecker.stage import Solved, Stage
 from kernfill.learners.similarity.content import described, each_content_distance
 from kernfill.numerics.linalg.subspace import leading_factor
@@ -59,7 +58,6 @@ class ColdStart:
             return cls({}, variance, variance)
 
         prior = dict.fromkeys(distances, -log(len(distances))) | {_NOISE: 0.0, _NOISE_OF_FEW: -1.0}
-
         errors = partial(_leave_one_out, distances, targets, shares)
         weights = descend(lambda weights: errors(weights)[1], prior, prior, _STEPS, rate=0.5)
         explained = shares @ np.sum(targets**2, axis=1) - errors(weights)[0]
@@ -98,7 +96,7 @@ def conditioning(candidates: Floats, residuals: Floats, shares: Floats, noise: F
     else:
         change = np.linalg.solve(design.T @ design + np.eye(len(shares)), design.T @ whitened)
     change *= np.sqrt(shares)
-    return np.asarray(change - change.sum() * shares)
+    return change - change.sum() * shares
 
 
 def _rate(distance: str) -> str:

@@ -15,11 +15,11 @@ from kernfill.learners.kronecker.design import (
     RIDGE,
     ContextTerm,
     Design,
+    Problem,
     Term,
     Weights,
 )
 from kernfill.learners.kronecker.geometry import FEATURE, Factors, Geometry
-from kernfill.learners.kronecker.problem import Problem
 from kernfill.numerics.linalg.decay import Timeline
 from kernfill.numerics.linalg.kronecker import ProductKernel, Sample, along
 from kernfill.numerics.parallel import Resources
@@ -120,7 +120,7 @@ class Reciprocity:
 
     @cached_property
     def matrix(self) -> Floats:
-        return np.asarray(self.directions * self.signs @ self.directions.T)
+        return self.directions * self.signs @ self.directions.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,9 +231,7 @@ class Covariance:
 
     def on_axis(self, axis: int, terms: Sequence[Term], block: Floats) -> Floats:
         """The weighted sum of these terms' kernels on one axis, times entities by columns."""
-        return np.asarray(
-            sum(self.weight(term) * (self.factors[term, axis] @ block) for term in terms)
-        )
+        return sum(self.weight(term) * (self.factors[term, axis] @ block) for term in terms)
 
     def influence(self, observed: Observations) -> dict[str, float]:
         """Shares of the prior variance, largest first, under names that a user can read.

@@ -12,9 +12,8 @@ from kernfill.learners.base import RelationFit
 from kernfill.learners.kronecker import tuning
 from kernfill.learners.kronecker.cold import ColdStart
 from kernfill.learners.kronecker.covariance import Covariance
-from kernfill.learners.kronecker.design import Design
+from kernfill.learners.kronecker.design import Design, Problem, Scaling
 from kernfill.learners.kronecker.predictor import LeastSquaresPredictor
-from kernfill.learners.kronecker.problem import Problem, Scaling
 from kernfill.learners.kronecker.stage import Solved, Stage
 from kernfill.learners.settings import Settings
 from kernfill.numerics.linalg.subspace import leading_factor

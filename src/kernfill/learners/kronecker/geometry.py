@@ -11,8 +11,7 @@ from scipy.linalg.blas import saxpy
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities, Observations
 from kernfill.learners import low_rank
-from kernfill.learners.kronecker.design import IDENTITY, Design, Term, Weights
-from kernfill.learners.kronecker.problem import Problem
+from kernfill.learners.kronecker.design import IDENTITY, Design, Problem, Term, Weights
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.content import each_content_distance
 from kernfill.learners.similarity.distances import (

@@ -74,7 +74,7 @@ class Preconditioner:
 
     def _without_longest(self, values: Floats) -> Floats:
         biases = self.sample.totals(values, self.longest) * self.shrinkage[:, None]
-        return np.asarray(values - biases.take(self.sample.index[:, self.longest], axis=0))
+        return values - biases.take(self.sample.index[:, self.longest], axis=0)
 
 
 def _ranks(shape: Sequence[int]) -> list[int]:

@@ -11,8 +11,7 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Cells, Entities, Observations
 from kernfill.learners.base import Estimate, Source
 from kernfill.learners.kronecker.cold import ColdStart, conditioning
-from kernfill.learners.kronecker.design import Weights
-from kernfill.learners.kronecker.problem import Problem
+from kernfill.learners.kronecker.design import Problem, Weights
 from kernfill.learners.kronecker.stage import Stage
 from kernfill.learners.similarity.content import described
 from kernfill.numerics.linalg.kronecker import along
@@ -57,7 +56,7 @@ class Spread:
         return cls(knots, log_size_regression(design, errors, penalty, prior, least, 1e-8))
 
     def __call__(self, traits: Sequence[Floats], scores: Floats) -> Floats:
-        return np.asarray(np.exp(np.sum(_design(traits, scores, self.knots) * self.slopes, axis=1)))
+        return np.exp(np.sum(_design(traits, scores, self.knots) * self.slopes, axis=1))
 
 
 def entity_traits(

@@ -16,10 +16,9 @@ from kernfill.arrays import Floats
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError
 from kernfill.learners.kronecker.covariance import ContextKernel, Covariance, Reciprocity
-from kernfill.learners.kronecker.design import Design, Weights
+from kernfill.learners.kronecker.design import Design, Problem, Scaling, Weights
 from kernfill.learners.kronecker.geometry import Geometry, first_coordinates, geometry_of
 from kernfill.learners.kronecker.preconditioner import Preconditioner
-from kernfill.learners.kronecker.problem import Problem, Scaling
 from kernfill.learners.settings import SolverName
 from kernfill.learners.similarity.distances import completed_coordinates
 from kernfill.numerics.linalg.kronecker import product_cost

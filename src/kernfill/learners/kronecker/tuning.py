@@ -17,10 +17,9 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Observations
 from kernfill.learners.kronecker.covariance import ContextKernel
-from kernfill.learners.kronecker.design import Weights, descend, terms_of
+from kernfill.learners.kronecker.design import Problem, Weights, descend, terms_of
 from kernfill.learners.kronecker.preconditioner import Preconditioner
 from kernfill.learners.kronecker.predictor import Spread, entity_traits
-from kernfill.learners.kronecker.problem import Problem
 from kernfill.learners.kronecker.stage import Solved, Stage, System
 from kernfill.learners.settings import Effort, Settings
 from kernfill.learners.similarity.content import most_pieces

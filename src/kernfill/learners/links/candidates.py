@@ -50,7 +50,7 @@ class Unlisted:
 
     def _all_seen(self, index: Ints) -> Bools:
         seen = [seen[entities] for seen, entities in zip(self._seen, index.T, strict=True)]
-        return np.asarray(np.all(seen, axis=0))
+        return np.all(seen, axis=0)
 
     def __call__(self, index: Ints) -> Bools:
         """Whether each cell (cells by axes, in listed order) is one of them."""

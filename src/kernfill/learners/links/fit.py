@@ -11,7 +11,7 @@ from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import Estimate, RelationFit, Source
 from kernfill.learners.links.predictor import NetworkPredictor
-from kernfill.learners.links.recipe import budget_for, least_bytes, recipe_for, suits_grid
+from kernfill.learners.links.recipe import budget_for, recipe_for, suits_grid
 from kernfill.learners.links.scorer import train
 from kernfill.learners.links.stack import Stack, as_scores
 from kernfill.learners.settings import Settings
@@ -30,11 +30,6 @@ def applies(observed: Observations) -> bool:
     stack = Stack(observed)
     cells = len(stack.links.values) if suits_grid(stack) else 0
     return cells > 0 and cells >= _LEAST_OBSERVED_SHARE * stack.size
-
-
-def memory_needed(observed: Observations, settings: Settings) -> int:
-    """The bytes that the leanest route needs. With more, a fit may take a more exact one."""
-    return least_bytes(Stack(observed), settings)
 
 
 def fit_relation(

@@ -167,7 +167,7 @@ def spectrum(kernel: Floats) -> tuple[Floats, Floats]:
 
 def _smoothed(values: Floats, kernels: list[Floats], ridge: float) -> Floats:
     means = values.mean(axis=(1, 2), keepdims=True)
-    return np.asarray(means + kronecker_ridge(values - means, kernels, ridge))
+    return means + kronecker_ridge(values - means, kernels, ridge)
 
 
 def kronecker_ridge(grid: Floats, kernels: list[Floats], ridge: float) -> Floats:

@@ -85,7 +85,7 @@ def _log_likelihoods(
     index[np.arange(len(index)), axes] = np.tile(references, len(values))
     chance = holds(index).reshape(len(values), len(references), -1)
     chance = np.where(values[:, None, :] > 0, chance, 1 - chance)
-    return np.asarray(np.log(chance + side.least_chance).sum(axis=2))
+    return np.log(chance + side.least_chance).sum(axis=2)
 
 
 class Calibration(Protocol):
@@ -133,7 +133,7 @@ class NetworkPredictor:
 
     def placed(self, index: Ints) -> Bools:
         """Whether the layer and both ends of each fact (facts by axes) had a fact in the fit."""
-        return np.asarray((self.scorer.stack.places(index) >= 0).all(axis=0))
+        return (self.scorer.stack.places(index) >= 0).all(axis=0)
 
     def held_out_log_odds(
         self, facts: Ints, count: int, resources: Resources
@@ -241,7 +241,7 @@ class NetworkPredictor:
         if standing_in or links.absent_zero:
             known = links.known(places[:, scored])
             chances[scored] = np.where(np.isnan(known), chances[scored], known)
-        return np.asarray(chances.reshape(len(index), stack.parts))
+        return chances.reshape(len(index), stack.parts)
 
 
 def _shortlisted(count: int) -> int:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernfill.arrays import Floats
+from kernfill.data.observations import Observations
 from kernfill.kernels.base import Kernel
 from kernfill.learners.links.stack import Stack
 from kernfill.learners.settings import Settings
@@ -66,7 +67,7 @@ def about(topic: str, *values: Floats) -> Features:
 
 def compressed(chances: Floats, unit: float = 0.1) -> Floats:
     """Like a logarithm above `unit`, yet linear near zero, where regressions may go negative."""
-    return np.asarray(np.arcsinh(chances * np.float32(1 / unit)))
+    return np.arcsinh(chances * np.float32(1 / unit))
 
 
 @dataclass(frozen=True)
@@ -114,9 +115,10 @@ def suits_grid(stack: Stack) -> bool:
     return stack.size <= _MOST_GRID_CELLS and _grid_operations(stack) <= _MOST_GRID_OPERATIONS
 
 
-def least_bytes(stack: Stack, settings: Settings) -> int:
-    """A list of facts can always take the low-rank route; blank cells need the grid."""
-    on_grid = {suits_grid(stack), False} if stack.observed.absent_zero else {True}
+def memory_needed(observed: Observations, settings: Settings) -> int:
+    """The bytes of the leanest route. A list of facts has the low-rank one; blanks need a grid."""
+    stack = Stack(observed)
+    on_grid = {suits_grid(stack), False} if observed.absent_zero else {True}
     return min(episode_bytes(stack, route, _RANKS[settings.effort]) for route in on_grid)
 
 

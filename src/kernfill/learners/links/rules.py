@@ -84,6 +84,6 @@ def _path_counts(graph: Graph, kinds: int) -> Floats:
 
     def meetings(groups: Ints) -> Floats:
         counts: sparse.csr_array = incidence(graph.kinds, groups, kinds).astype(float)
-        return np.asarray((counts @ counts.T).toarray())
+        return (counts @ counts.T).toarray()
 
     return meetings(graph.ends) - meetings(graph.sources * len(graph.degrees) + graph.ends)

@@ -69,7 +69,7 @@ class SideKernel:
         return dict(each_content_distance(_some(entities, self.references)))
 
     def combined(self, pieces: dict[str, Floats]) -> Floats:
-        return np.asarray(sum(weight * pieces[name] for name, weight in self.weights.items()))
+        return sum(weight * pieces[name] for name, weight in self.weights.items())
 
     def distances(self, entities: Entities, chosen: Ints) -> Floats:
         """The chosen entities, at most `ENTITIES_PER_BLOCK`, by the references."""
@@ -78,7 +78,7 @@ class SideKernel:
         return self.combined({name: piece[count:, :count] for name, piece in pieces})
 
     def __call__(self, distances: Floats) -> Floats:
-        return np.asarray(np.exp(-self.decay * distances))
+        return np.exp(-self.decay * distances)
 
     def nearest(self, affinity: Floats) -> tuple[Ints, Floats]:
         """For each row of log-weights, its greatest few: their places, and weights of sum 1."""
@@ -100,8 +100,7 @@ def _some(entities: Entities, chosen: Ints) -> Entities:
 
 def _centred(products: Floats) -> Floats:
     means = products.mean(axis=0)
-    centred: Floats = products - means - means[:, None] + means.mean()
-    return centred
+    return products - means - means[:, None] + means.mean()
 
 
 def _aligned(pieces: dict[str, Floats], products: Floats) -> dict[str, float]:

@@ -94,7 +94,7 @@ def _profile_basis(links: Links, side: int, rank: int) -> tuple[Floats, Floats]:
     scaled = (sparse.diags_array(1 / roots) @ shared @ scales).tocsr().astype(np.float32)
 
     def kernel_times(vectors: Floats) -> Floats:
-        return np.asarray(scaled @ (scaled.T @ vectors))
+        return scaled @ (scaled.T @ vectors)
 
     # Sparse graphs have flat spectra, which the square of the kernel steepens.
     factor = leading_factor(lambda vectors: kernel_times(kernel_times(vectors)), len(roots), rank)

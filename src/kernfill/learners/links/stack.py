@@ -55,7 +55,7 @@ class Links:
 
     def keys(self, places: Ints) -> Ints:
         """The position of each place in the flattened stack."""
-        return np.asarray(np.ravel_multi_index(tuple(places), self.shape))
+        return np.ravel_multi_index(tuple(places), self.shape)
 
     @cached_property
     def _sorted(self) -> tuple[Ints, Floats]:
@@ -69,7 +69,7 @@ class Links:
         return values[positions_in(keys, self.keys(places))]
 
     def possible(self, places: Ints) -> Bools:
-        return np.asarray((places[1] != places[2]) | self.loops)
+        return (places[1] != places[2]) | self.loops
 
     def profiles(self, side: int, *, merged: bool = False) -> sparse.csr_array:
         """Rows (side 0) or columns by the links they have; with `merged`, whatever the layer.
@@ -112,8 +112,7 @@ class Rates:
 
     def log_odds(self, places: Ints) -> Floats:
         layer, row, column = places
-        ends: Floats = self.layer[layer] + self.within[0][layer, row]
-        return np.asarray(ends + self.within[1][layer, column])
+        return self.layer[layer] + self.within[0][layer, row] + self.within[1][layer, column]
 
     def of_lines(self, side: int) -> Floats:
         """Layers by rows (side 0) or by columns: the log-odds of a link to a typical far end."""
@@ -134,7 +133,7 @@ def _tally(links: Links, side: int) -> tuple[Floats, Floats]:
 def _shrunk(ones: Floats, seen: Floats, prior: Floats) -> Floats:
     """The log-odds of a one, with a prior worth one sighting of the rarer value."""
     yes, no = np.exp(np.maximum(prior, 0)), np.exp(np.maximum(-prior, 0))
-    return np.asarray(np.log(ones + yes) - np.log(seen - ones + no))
+    return np.log(ones + yes) - np.log(seen - ones + no)
 
 
 class Stack:

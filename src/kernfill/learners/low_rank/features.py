@@ -120,7 +120,7 @@ def _raw(
 
 def _commonest(codes: Floats) -> Floats:
     labels, counts = np.unique(codes[~np.isnan(codes)], return_counts=True)
-    return np.asarray(labels[np.argsort(-counts, kind="stable")[:_MOST_LABELS]])
+    return labels[np.argsort(-counts, kind="stable")[:_MOST_LABELS]]
 
 
 def _evenly(size: int, most: int) -> Ints:
@@ -140,7 +140,7 @@ def pattern_loadings(axes: Axes, tiles: list[Tile], rng: np.random.Generator) ->
         left, singular, _ = np.linalg.svd(sums * weights, full_matrices=False)
         basis[:] = 0
         basis[:, : len(singular)] = left * (singular > 1e-4 * singular[0])
-    return np.asarray((basis * weights).astype(np.float32))
+    return (basis * weights).astype(np.float32)
 
 
 def patterns(axes: Axes, tiles: list[Tile], loadings: Floats) -> list[Floats]:

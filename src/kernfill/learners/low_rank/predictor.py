@@ -127,7 +127,7 @@ class LowRankPredictor:
             directions * np.sqrt(np.maximum(sizes, 0)),
             self.factors[axis].posteriors.vectors,
         )
-        return np.asarray((vectors[:-1] - vectors[-1]) @ root.astype(np.float32))
+        return (vectors[:-1] - vectors[-1]) @ root.astype(np.float32)
 
     def folded_in(self, more: Observations, resources: Resources) -> "LowRankPredictor":
         factors = [factor.grown(more.entities(axis)) for axis, factor in enumerate(self.factors)]
@@ -183,4 +183,4 @@ class LowRankPredictor:
         along = self._along(index)
         noises = np.prod([factor.posteriors.noises[at] for factor, at in along], axis=0)
         variances = np.sum([factor.posteriors.variances[at] for factor, at in along], axis=0)
-        return np.asarray(self.likelihood.noise * noises + variances)
+        return self.likelihood.noise * noises + variances

@@ -46,7 +46,7 @@ def between_rows(points: Floats) -> Floats:
 def unit_rows(points: Floats) -> Floats:
     """Rows divided by their length. Rows of zeros stay so."""
     squares = np.einsum("ij,ij->i", points, points)
-    return np.asarray(points / np.sqrt(np.where(squares > 0, squares, 1))[:, None])
+    return points / np.sqrt(np.where(squares > 0, squares, 1))[:, None]
 
 
 def inverse_scale(mean_distance: float) -> float:
@@ -117,7 +117,7 @@ def completed_coordinates(grid: Floats, axes: Sequence[int]) -> Floats:
         slices.append(part.reshape(length, -1))
 
     def product(block: Floats) -> Floats:
-        return np.asarray(sum(part @ (part.T @ block) / part.shape[1] for part in slices))
+        return sum(part @ (part.T @ block) / part.shape[1] for part in slices)
 
     return leading_factor(product, length, _COMPLETED_RANK)
 

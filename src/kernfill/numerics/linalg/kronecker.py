@@ -76,7 +76,7 @@ class Sample:
 
     def totals(self, values: Floats, axis: int) -> Floats:
         """The sums of the values (cells by channels) over each slice along an axis."""
-        return np.asarray(self.along((axis,))._incidence @ values)
+        return self.along((axis,))._incidence @ values
 
     @cached_property
     def _incidence(self) -> sparse.csc_array:
@@ -92,7 +92,7 @@ class Sample:
 
     def _ravelled(self, axes: Sequence[int]) -> Ints:
         sizes = [self.shape[axis] for axis in axes]
-        return np.asarray(np.ravel_multi_index(tuple(self.index.T[list(axes)]), sizes))
+        return np.ravel_multi_index(tuple(self.index.T[list(axes)]), sizes)
 
 
 class ProductKernel:

@@ -23,5 +23,4 @@ def leading_factor(product: Callable[[Floats], Floats], size: int, rank: int) ->
         image = product(basis)
     values, vectors = np.linalg.eigh((basis.T @ image).astype(np.float64))
     kept = np.flatnonzero(values > 1e-6 * max(values[-1], 1e-6))[::-1][:rank]
-    factor: Floats = basis @ (vectors[:, kept] * np.sqrt(values[kept])).astype(np.float32)
-    return factor
+    return basis @ (vectors[:, kept] * np.sqrt(values[kept])).astype(np.float32)

@@ -55,7 +55,7 @@ def conjugate_gradients(
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
-    return np.asarray(np.einsum("i...,i...->...", left, right, dtype=np.float64))
+    return np.einsum("i...,i...->...", left, right, dtype=np.float64)
 
 
 def _norm(array: Floats) -> float:
@@ -64,4 +64,4 @@ def _norm(array: Floats) -> float:
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:
     """Zero for a column that is already solved, or that rounding has left without curvature."""
-    return np.asarray(numerator / np.where(denominator > 0, denominator, np.inf))
+    return numerator / np.where(denominator > 0, denominator, np.inf)
