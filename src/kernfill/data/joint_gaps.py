@@ -39,7 +39,7 @@ class Gaps:
 
     @cached_property
     def _counts(self) -> Ints:
-        return np.asarray(self.cells.sum(axis=0))
+        return self.cells.sum(axis=0)
 
     def missing_with(self, column: int) -> Bools:
         """The columns that are missing far more often where this one is than where it is not."""
@@ -115,7 +115,7 @@ def _equal_rows(codes: Ints, gaps: Bools) -> Ints:
         finer[(sets == _NO_KEY) | (column == _NO_KEY)] = _NO_KEY
         if (score := _agreement(finer, gaps)[0]) > best + _LEAST_GAIN:
             sets, best = finer, score
-    return np.asarray(sets)
+    return sets
 
 
 def _agreement(sets: Ints, gaps: Bools) -> tuple[float, float]:

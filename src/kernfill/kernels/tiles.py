@@ -60,8 +60,7 @@ def manhattan_sums(queries: Floats, tiles: Floats, weights: Floats) -> Floats:
     """For each feature, Σ weights · |x_f − x'_f| over all pairs. Padding must have no weight."""
     sums = aligned(queries.shape[1])
     _manhattan_sums(_packed(queries), tiles, _packed(weights), sums)
-    totals: Floats = sums.sum(axis=1)
-    return totals
+    return sums.sum(axis=1)
 
 
 def matching(terms: Floats, tiles: Floats) -> Floats:

@@ -180,13 +180,13 @@ def _best_vectors(
 
     def margins(points: Floats, cells: Ints | slice = slice(None)) -> Floats:
         """Of one point for each cell."""
-        return np.asarray(np.sum(kernel(points.astype(float), observed) * votes[cells], axis=1))
+        return np.sum(kernel(points.astype(float), observed) * votes[cells], axis=1)
 
     def best_of(points: Floats) -> Ints:
         """For each cell, among points that all share."""
         count = min(len(points), 1 + len(points) * len(observed) // _ENTRIES_PER_BLOCK)
         blocks = np.array_split(points.astype(float), count)
-        return np.asarray(np.hstack([votes @ kernel(observed, own) for own in blocks]).argmax(1))
+        return np.hstack([votes @ kernel(observed, own) for own in blocks]).argmax(1)
 
     sizes = [part.size for part in space.scalars]
     if listed is None and not averaged.any() and math.prod(sizes) <= _ALL_ARE_TRIED:

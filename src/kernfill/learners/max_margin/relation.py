@@ -113,8 +113,7 @@ def _tuning_sample(observed: Observations, most: int, settings: Settings) -> Boo
     """All the cells of some entities of the longest axis, so that their profiles stay whole."""
     axis = int(np.argmax(observed.shape))
     draws = np.random.default_rng(settings.seed).random(observed.shape[axis])
-    kept: Bools = (draws < most / max(len(observed), 1))[observed.cells.index[:, axis]]
-    return kept
+    return (draws < most / max(len(observed), 1))[observed.cells.index[:, axis]]
 
 
 def _further_folds(held_out: Bools, settings: Settings) -> list[Bools]:

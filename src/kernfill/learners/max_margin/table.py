@@ -12,8 +12,12 @@ from kernfill.learners.base import Estimate, HeldOut, TableFit
 from kernfill.learners.max_margin import checks
 from kernfill.learners.max_margin.decoding import Readout, held_out_loss
 from kernfill.learners.max_margin.memory import FEWEST_TABLE_ROWS, table_bytes
-from kernfill.learners.max_margin.row_kernels import RowKernels
-from kernfill.learners.max_margin.table_learners import ColumnLearners, RowLearners, Task
+from kernfill.learners.max_margin.table_learners import (
+    ColumnLearners,
+    RowKernels,
+    RowLearners,
+    Task,
+)
 from kernfill.learners.max_margin.tuning import ATTEMPTS, PENALTIES, WIDTHS, Choice, Solver, search
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources

@@ -104,8 +104,7 @@ class Centring:
         """The averaged coordinates in their own units, from standardised residuals."""
         scaled = self._expected(index) + self.scale[self.averaged] * targets
         ceiling = np.finfo(np.float64).max / np.maximum(self.unit[self.averaged], 1.0)
-        restored: Floats = np.clip(scaled, -ceiling, ceiling) * self.unit[self.averaged]
-        return restored
+        return np.clip(scaled, -ceiling, ceiling) * self.unit[self.averaged]
 
     def _expected(self, index: Ints | None) -> Floats:
         biases = [] if index is None else [own[index[:, at]] for at, own in enumerate(self.biases)]

@@ -52,8 +52,7 @@ class Blend:
     def __call__(self, candidates: Floats, variances: Floats) -> Floats:
         """From candidates by cells by outputs, and a variance a cell."""
         shares = (_nearness(self.knots, variances)[:, None] * self.weights[:, :, None]).sum(axis=0)
-        blended: Floats = (shares[:, :, None] * candidates).sum(axis=0)
-        return blended
+        return (shares[:, :, None] * candidates).sum(axis=0)
 
 
 def fit_blend(candidates: Floats, truth: Floats, variances: Floats) -> tuple[Blend, Floats]:
@@ -76,8 +75,7 @@ def _products(errors: Floats, emphasis: Floats) -> Floats:
     """The mean products of the candidates' errors, in units of the best one's mean square."""
     flat = (errors * np.sqrt(emphasis)[:, None]).reshape(len(errors), -1)
     products = flat @ flat.T + 1e-12 * np.eye(len(errors))
-    scaled: Floats = products / products.diagonal().min()
-    return scaled
+    return products / products.diagonal().min()
 
 
 def _on_simplex(products: Floats, cells: int) -> Floats:

@@ -144,8 +144,7 @@ class Density:
 
 def as_chances(scores: Floats) -> Floats:
     positive = np.clip(scores, 1e-6, 1)
-    chances: Floats = positive / positive.sum(axis=1, keepdims=True)
-    return chances
+    return positive / positive.sum(axis=1, keepdims=True)
 
 
 def fit_member(

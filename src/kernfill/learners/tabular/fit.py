@@ -10,8 +10,7 @@ from kernfill.data.table import Table
 from kernfill.learners.base import TableFit
 from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.coding import LabelCoding, RowCoding, coding_of, signals
-from kernfill.learners.tabular.column import TrainingRows
-from kernfill.learners.tabular.column_fit import ColumnFit, ColumnFitter
+from kernfill.learners.tabular.column import ColumnFit, ColumnFitter, TrainingRows
 from kernfill.learners.tabular.density import Density, fit_member
 from kernfill.learners.tabular.predictor import Panel, TableModel, in_space
 from kernfill.learners.tabular.wide import OutOfFold, fit_loadings, panels

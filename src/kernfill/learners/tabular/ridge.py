@@ -103,8 +103,7 @@ class Metric:
         if self.fixed_noise is not None:
             return np.full(len(variances), self.fixed_noise)
         steady, varying = np.exp(self.logs[-2:])
-        noise: Floats = _LEAST_NOISE + steady + varying * variances
-        return noise
+        return _LEAST_NOISE + steady + varying * variances
 
     def gradient(self, inputs: Floats, targets: Floats, variances: Floats) -> Floats:
         """Of the likelihood by `logs`. `targets` (rows by outputs) are centred."""
@@ -187,8 +186,7 @@ def _neighbourhoods(inputs: Floats, factors: Floats, size: int, rng: np.random.G
     for own in distances:
         own[taken] = np.inf
         taken[np.argpartition(own, size // _NEIGHBOURHOODS)[: size // _NEIGHBOURHOODS]] = True
-    batch: Ints = first + np.flatnonzero(taken)
-    return batch
+    return first + np.flatnonzero(taken)
 
 
 def solve_given(

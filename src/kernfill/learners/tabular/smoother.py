@@ -99,8 +99,7 @@ class Smoother:
 
     def _gates(self, totals: Floats, probes: Probes) -> Floats:
         odds = self.gate[0] + self.gate[1] * np.log(totals) + self.gate[2] * probes.log_variances
-        gates: Floats = self.trust * (1 + np.tanh(odds / 2)) / 2
-        return gates
+        return self.trust * (1 + np.tanh(odds / 2)) / 2
 
     def smooth(self, probes: Probes, neighbours: Sequence[Neighbours]) -> Smoothed:
         (totals, squares), means = np.empty((2, len(probes.keys))), np.empty(probes.prior.shape)

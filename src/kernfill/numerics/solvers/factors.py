@@ -34,8 +34,7 @@ class Factors(NamedTuple):
         return self._replace(entries=np.abs(self.entries))
 
     def diagonal(self) -> Floats:
-        product: Floats = self.entries[self.rows + self.columns].prod(axis=0, dtype=np.float64)
-        return product
+        return self.entries[self.rows + self.columns].prod(axis=0, dtype=np.float64)
 
 
 def row_offsets(kernels: Sequence[Floats], index: Ints) -> Ints:

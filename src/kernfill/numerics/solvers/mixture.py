@@ -73,8 +73,7 @@ class _Problem:
         self.frequencies = self.normalised(counts[None, :, None] + 0.1)
 
     def normalised(self, counts: Floats) -> Floats:
-        shares: Floats = counts / np.add.reduceat(counts, self.starts, axis=1)[:, self.owner]
-        return shares
+        return counts / np.add.reduceat(counts, self.starts, axis=1)[:, self.owner]
 
     def root(self, rng: np.random.Generator) -> _Mixture:
         """One Gaussian that weighs the columns at random, so that the mixtures of a bag differ."""
