@@ -173,16 +173,13 @@ def as_input_error() -> Iterator[None]:
     """scikit-learn's complaints about data, which its users know, under kernfill's error."""
     try:
         yield
-    except InputError:
-        raise
     except ValueError as error:
         raise InputError(str(error)) from None
 
 
 def _public_fields(value: Any) -> list[str]:
-    if not is_dataclass(value) or isinstance(value, type):
-        return []
-    return [field.name for field in fields(value) if not field.name.startswith("_")]
+    known = fields(value) if is_dataclass(value) and not isinstance(value, type) else ()
+    return [field.name for field in known if not field.name.startswith("_")]
 
 
 def _fields_of(value: Any, path: str) -> Iterator[tuple[str, Any]]:

@@ -36,20 +36,15 @@ class OutputMap:
     def __init__(self, coding: Coding, seen: Values, kernel: Kernel) -> None:
         """`seen` are the distinct training outputs. Under `Linear()`, ψ is the embedding itself."""
         self.coding, self.seen, self.kernel = coding, seen, kernel
-        self.mercer = None if isinstance(kernel, Linear) else MercerMap(kernel, self._sample(seen))
+        self.mercer = None if isinstance(kernel, Linear) else MercerMap(kernel, self.sample(seen))
         self.kernel = kernel if self.mercer is None else self.mercer.kernel
 
-    def _sample(self, values: Values) -> Any:
+    def sample(self, values: Values) -> Any:
         return self.coding.embed(values) if self.kernel.takes_vectors else values
 
     def __call__(self, values: Values) -> Floats:
-        sample = self._sample(values)
-        features: Floats = sample if self.mercer is None else self.mercer(sample)
-        return features
-
-    def squared_norms(self, values: Values) -> Floats:
-        """‖ψ(y)‖², which for a new output also counts what lies outside the span."""
-        return self.kernel.diagonal(self._sample(values))
+        sample = self.sample(values)
+        return sample if self.mercer is None else self.mercer(sample)
 
 
 class PreimageEstimator(KernelEstimator, ABC):
@@ -148,5 +143,4 @@ class PreimageEstimator(KernelEstimator, ABC):
 def _first_best(scores: Floats) -> Ints:
     """Ties go to the first candidate, not to rounding, which varies with the size of a batch."""
     rounding = 1e-12 * np.abs(scores).max(axis=1, keepdims=True)
-    first: Ints = np.argmax(scores >= scores.max(axis=1, keepdims=True) - rounding, axis=1)
-    return first
+    return np.argmax(scores >= scores.max(axis=1, keepdims=True) - rounding, axis=1)

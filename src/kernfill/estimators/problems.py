@@ -120,8 +120,7 @@ class Multiclass(StructuredProblem):
         return replace(self, classes=seen if self.classes is None else as_values(self.classes))
 
     def encode(self, outputs: Any) -> Sequence[int]:
-        codes: list[int] = self._labels.codes(as_values(outputs).ravel()).tolist()
-        return codes
+        return self._labels.codes(as_values(outputs).ravel()).tolist()
 
     def decode(self, outputs: Sequence[int]) -> Values:
         return self._labels.classes[np.array(outputs, dtype=np.intp)]
@@ -194,8 +193,7 @@ class MultiLabel(StructuredProblem):
     def best(self, item: Any, scores: Floats, weights: Floats) -> Floats:
         if self._listed is None:
             return np.where(scores[0] > 0, 1.0, -1.0)
-        best: Floats = self._listed[self._totals(self._listed, scores[0], weights).argmax()]
-        return best
+        return self._listed[self._totals(self._listed, scores[0], weights).argmax()]
 
     def most_violated(self, item: Any, scores: Floats, weights: Floats, truth: Floats) -> Floats:
         # The Hamming loss is a constant less <truth, output> / 2.
@@ -211,8 +209,7 @@ class MultiLabel(StructuredProblem):
             rivals = np.where(ranks < np.arange(len(truth) + 1)[:, None], -truth, truth)
         totals = self._totals(rivals, scores[0], weights)
         losses = (len(truth) - rivals @ truth) / 2
-        worst: Floats = rivals[_worst_under_slack(totals, totals[losses.argmin()], losses)]
-        return worst
+        return rivals[_worst_under_slack(totals, totals[losses.argmin()], losses)]
 
     @cached_property
     def _pair_places(self) -> tuple[Ints, ...]:
@@ -273,7 +270,7 @@ class Chain(StructuredProblem):
 
     def features(self, item: Any, output: Ints) -> tuple[Floats, Floats]:
         size = len(self.classes)
-        one_hot = self._identity[output]
+        one_hot = np.eye(size)[output]
         counts = np.zeros((size + 3, size))
         if len(output):
             counts[:size] = one_hot[:-1].T @ one_hot[1:]
@@ -287,19 +284,14 @@ class Chain(StructuredProblem):
         return viterbi(*self._potentials(scores, weights))
 
     def most_violated(self, item: Any, scores: Floats, weights: Floats, truth: Ints) -> Ints:
-        return self.best(item, scores - self._identity[truth], weights)
+        return self.best(item, scores - np.eye(len(self.classes))[truth], weights)
 
     def most_violated_slack(self, item: Any, scores: Floats, weights: Floats, truth: Ints) -> Ints:
         if len(truth) == 0:
             return truth
         totals, paths = viterbi_by_errors(*self._potentials(scores, weights), truth)
         errors = np.arange(len(totals), dtype=np.float64)
-        worst: Ints = paths[_worst_under_slack(totals, totals[0], errors)]
-        return worst
-
-    @cached_property
-    def _identity(self) -> Floats:
-        return np.eye(len(self.classes))
+        return paths[_worst_under_slack(totals, totals[0], errors)]
 
     def _potentials(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
         table = weights.reshape(-1, len(self.classes))

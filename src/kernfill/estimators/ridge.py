@@ -113,8 +113,7 @@ class KDE(PreimageEstimator):
         return self
 
     def _coordinates(self, features: Floats) -> Floats:
-        centred: Floats = features - self._mean
-        return centred if self._axes is None else centred @ self._axes
+        return features - self._mean if self._axes is None else (features - self._mean) @ self._axes
 
     def _default_output_kernel(self, coding: Coding, seen: Values) -> Kernel:
         return RBF() if isinstance(coding, LabelSets) else Linear()
@@ -129,7 +128,9 @@ class KDE(PreimageEstimator):
         rows = self._coordinates(features)
         squares = squared_norms(rows)
         if self._axes is None and self._map.mercer is not None:
-            squares += np.maximum(self._map.squared_norms(candidates) - squared_norms(features), 0)
+            # A new output also has a part outside the span of the training ones.
+            whole = self._map.kernel.diagonal(self._map.sample(candidates))
+            squares += np.maximum(whole - squared_norms(features), 0)
         return rows, -0.5 * squares
 
     def _nearest_of_all(self, points: Floats) -> Values:

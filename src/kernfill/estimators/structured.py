@@ -156,13 +156,11 @@ class StructuredSVM(MarginEstimator):
         return items, self._checked(sample, kernel, reset=reset) if edges[-1] else [], edges
 
     def _parts(self, sample: Any, edges: Ints, width: int) -> Parts:
-        if edges[-1] == 0:
-            return Parts(np.zeros((0, 0)), edges, width)
-        if isinstance(self.kernel_, Linear):
+        if edges[-1] and isinstance(self.kernel_, Linear):
             with np.errstate(over="ignore"):
                 check_no_overflow(self.kernel_.diagonal(sample))
             return LinearParts(sample, edges, width)
-        return Parts(self._gram(sample), edges, width)
+        return Parts(self._gram(sample) if edges[-1] else np.zeros((0, 0)), edges, width)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -202,8 +200,7 @@ def _oracle(
     search = problem.most_violated_slack if slack else problem.most_violated
 
     def local_features(example: int, output: Any) -> Floats:
-        rows, shared = problem.features(items[example], output)
-        return np.concatenate((rows.ravel(), shared), dtype=np.float64)
+        return np.concatenate(problem.features(items[example], output), axis=None, dtype=np.float64)
 
     true_features = [local_features(example, truth) for example, truth in enumerate(truths)]
 

@@ -47,10 +47,10 @@ class Labels:
     def embed(self, values: Values) -> Floats:
         size = len(self.classes)
         one_hot = self.codes(values)[:, None] == np.arange(size)
-        return np.asarray((one_hot - 1 / size) * np.sqrt(size / max(size - 1, 1)))
+        return (one_hot - 1 / size) * np.sqrt(size / max(size - 1, 1))
 
     def nearest(self, points: Floats) -> Values:
-        return np.asarray(self.classes[points.argmax(axis=1)])
+        return self.classes[points.argmax(axis=1)]
 
     def score(self, truth: Values, predicted: Values) -> float:
         return float(np.mean(truth.ravel().astype(object) == predicted.astype(object)))
@@ -149,8 +149,7 @@ def read_classes(y: Any) -> tuple[Values, Ints]:
 
 def read_numbers(y: Any) -> Floats:
     with as_input_error():
-        numbers: Floats = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-    return numbers
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 
 def as_values(y: Any) -> Values:

@@ -239,8 +239,7 @@ class Centered(_Derived):
         return float(self.kernel(self.sample).mean())
 
     def _along_mean(self, sample: Any) -> Floats:
-        products: Floats = self.kernel(sample, self.sample).mean(axis=1)
-        return products
+        return self.kernel(sample, self.sample).mean(axis=1)
 
     def __call__(self, left: Any, right: Any = None) -> Floats:
         left_means = self._along_mean(left)
@@ -257,8 +256,7 @@ class Centered(_Derived):
 def reciprocal_roots(squares: Floats) -> Floats:
     """1 / √squares, and 0 for a point at the origin, which has no direction."""
     roots = np.sqrt(np.maximum(squares, 0))
-    result: Floats = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
-    return result
+    return np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
 
 
 def _cosines(matrix: Floats, left_squares: Floats, right_squares: Floats) -> Floats:

@@ -94,8 +94,7 @@ class MercerMap:
     def __call__(self, points: Any) -> Floats:
         """A row of features for each point."""
         eigenvalues, eigenvectors = self._eigenpairs
-        features: Floats = self.kernel(points, self.sample) @ (eigenvectors / np.sqrt(eigenvalues))
-        return features
+        return self.kernel(points, self.sample) @ (eigenvectors / np.sqrt(eigenvalues))
 
 
 def as_square(matrix: ArrayLike, name: str = "a kernel matrix") -> Floats:

@@ -183,9 +183,8 @@ def _statistics(matrix: Floats, splits: Floats) -> Floats:
     within_first = np.einsum("ij,ij->i", sums, splits)
     across = sums.sum(axis=1) - within_first
     within_second = matrix.sum() - within_first - 2 * across
-    statistics: Floats = (
+    return (
         within_first / (first * (first - 1))
         + within_second / (second * (second - 1))
         - 2 * across / (first * second)
     )
-    return statistics

@@ -53,12 +53,10 @@ class FromLoss(Kernel):
         left_means = self._mean_squares(left)
         right_means = left_means if right is None else self._mean_squares(right)
         squares = self._losses(left, left if right is None else right) ** 2
-        matrix: Floats = 0.5 * (left_means[:, None] + right_means - squares - self._grand_mean)
-        return matrix
+        return 0.5 * (left_means[:, None] + right_means - squares - self._grand_mean)
 
     def diagonal(self, sample: Any) -> Floats:
-        diagonal: Floats = self._mean_squares(sample) - 0.5 * self._grand_mean
-        return diagonal
+        return self._mean_squares(sample) - 0.5 * self._grand_mean
 
     @cached_property
     def _grand_mean(self) -> float:
@@ -69,15 +67,13 @@ class FromLoss(Kernel):
     def _mean_squares(self, sample: Any) -> Floats:
         if not self.outputs:
             raise InputError("a kernel from a loss needs an origin: give it some `outputs`")
-        means: Floats = np.mean(self._losses(sample, self.outputs) ** 2, axis=1)
-        return means
+        return np.mean(self._losses(sample, self.outputs) ** 2, axis=1)
 
     def _losses(self, left: Any, right: Any) -> Floats:
         if callable(self.loss):
             losses = [[self.loss(one, other) for other in right] for one in left]
             return np.array(losses, dtype=np.float64).reshape(len(left), len(right))
-        chosen: Floats = np.asarray(self.loss)[np.ix_(self._rows(left), self._rows(right))]
-        return chosen
+        return np.asarray(self.loss)[np.ix_(self._rows(left), self._rows(right))]
 
     def _rows(self, sample: Any) -> Ints:
         places = {output: place for place, output in enumerate(self.outputs)}
@@ -91,9 +87,8 @@ class FromLoss(Kernel):
 
 def _check_distance(losses: Floats) -> None:
     tolerance = 1e-9 * np.abs(losses).max(initial=0)
-    if not (
-        np.all(np.abs(losses - losses.T) <= tolerance) and np.all(losses.diagonal() <= tolerance)
-    ):
+    symmetric = np.all(np.abs(losses - losses.T) <= tolerance)
+    if not (symmetric and np.all(losses.diagonal() <= tolerance)):
         raise InputError(
             "a kernel needs a finite, symmetric loss that is 0 between equal outputs: "
             "for any other, use StructuredSVM"

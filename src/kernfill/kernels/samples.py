@@ -87,8 +87,7 @@ def as_row_pair(left: Any, right: Any) -> tuple[Any, Any]:
 def squared_norms(rows: Any) -> Floats:
     if is_sparse(rows):
         return np.asarray(rows.multiply(rows).sum(axis=1), dtype=rows.dtype).ravel()
-    squares: Floats = np.einsum("ij,ij->i", rows, rows)
-    return squares
+    return np.einsum("ij,ij->i", rows, rows)
 
 
 def inner_products(left: Any, right: Any) -> Floats:

@@ -16,35 +16,39 @@ from kernfill.kernels.samples import as_rows, count, inner_products, is_sparse, 
 from kernfill.storable import stored
 
 
-class _OfSets(Kernel):
-    takes_vectors = False
-
-
 @stored("kernel.intersection")
 @dataclass(frozen=True)
-class Intersection(_OfSets):
+class Intersection(Kernel):
     """|A ∩ B|."""
 
+    takes_vectors = False
+
     def __call__(self, left: Any, right: Any = None) -> Floats:
+        from scipy import sparse
+
         sets = _as_sets(left)
-        return _shared(sets, sets if right is None else _as_sets(right))
+        both = sets + (sets if right is None else _as_sets(right))
+        places: dict[Any, int] = {}
+        columns = [places.setdefault(member, len(places)) for members in both for member in members]
+        edges = np.cumsum([0, *map(len, both)])
+        marks = sparse.csr_array((np.ones(len(columns)), columns, edges), (len(both), len(places)))
+        return inner_products(marks[: len(sets)], marks[len(sets) :])
 
     def diagonal(self, sample: Any) -> Floats:
-        return _sizes(_as_sets(sample))
+        return np.array([len(members) for members in _as_sets(sample)], dtype=np.float64)
 
 
 @stored("kernel.jaccard")
 @dataclass(frozen=True)
-class Jaccard(_OfSets):
+class Jaccard(Intersection):
     """|A ∩ B| / |A ∪ B|, and 1 between two empty sets."""
 
     def __call__(self, left: Any, right: Any = None) -> Floats:
         sets = _as_sets(left)
         others = sets if right is None else _as_sets(right)
-        shared = _shared(sets, others)
-        union = _sizes(sets)[:, None] + _sizes(others) - shared
-        ratios: Floats = np.divide(shared, union, out=np.ones_like(shared), where=union > 0)
-        return ratios
+        shared = super().__call__(sets, others)
+        union = super().diagonal(sets)[:, None] + super().diagonal(others) - shared
+        return np.divide(shared, union, out=np.ones_like(shared), where=union > 0)
 
     def diagonal(self, sample: Any) -> Floats:
         return np.ones(len(_as_sets(sample)))
@@ -52,7 +56,7 @@ class Jaccard(_OfSets):
 
 @stored("kernel.set-mean")
 @dataclass(frozen=True)
-class SetMean(_OfSets):
+class SetMean(Kernel):
     """The mean of `kernel` over all pairs of members, and 0 for an empty set.
 
     It is the inner product of the sets' mean embeddings, so members need only be alike to count.
@@ -60,6 +64,7 @@ class SetMean(_OfSets):
     """
 
     kernel: Kernel
+    takes_vectors = False
 
     def __call__(self, left: Any, right: Any = None) -> Floats:
         bags = _as_bags(left)
@@ -116,18 +121,3 @@ def _check_collection(members: Any) -> Any:
     if isinstance(members, str) or not hasattr(members, "__len__"):
         raise InputError(f"a set kernel cannot compare {members!r}: give it sets, such as {{'a'}}")
     return members
-
-
-def _sizes(sets: list[frozenset[Any]]) -> Floats:
-    return np.array([len(members) for members in sets], dtype=np.float64)
-
-
-def _shared(sets: list[frozenset[Any]], others: list[frozenset[Any]]) -> Floats:
-    from scipy import sparse
-
-    places: dict[Any, int] = {}
-    both = sets + others
-    columns = [places.setdefault(member, len(places)) for members in both for member in members]
-    edges = np.cumsum([0, *map(len, both)])
-    marks = sparse.csr_array((np.ones(len(columns)), columns, edges), (len(both), len(places)))
-    return inner_products(marks[: len(sets)], marks[len(sets) :])

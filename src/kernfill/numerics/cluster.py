@@ -17,7 +17,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import reduce
 from itertools import pairwise
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class Held(Generic[Block, State]):
         combine: Callable[[Summary, Summary], Summary] = operator.add,
     ) -> Summary:
         """Advance every state, and combine the summaries: arrays add up, and lists join."""
-        return cast(Summary, reduce(combine, self._summaries(work, shared, advance=True)))
+        return reduce(combine, self._summaries(work, shared, advance=True))
 
     def ask(
         self,
@@ -90,11 +90,11 @@ class Held(Generic[Block, State]):
         combine: Callable[[Summary, Summary], Summary] = operator.add,
     ) -> Summary:
         """`step` for work that leaves the states as they are."""
-        return cast(Summary, reduce(combine, self._summaries(work, shared, advance=False)))
+        return reduce(combine, self._summaries(work, shared, advance=False))
 
     def states(self) -> list[State]:
         """Bring every state to this process."""
-        return list(self._summaries(_state, None, advance=False))
+        return list(self._summaries(lambda _, state, __: state, None, advance=False))
 
     def _summaries(self, work: Callable[..., Any], shared: Any, *, advance: bool) -> Iterator[Any]:
         """In the order of the blocks, and few at a time, since all together may be large."""
@@ -263,8 +263,7 @@ def _packed(value: Any) -> bytes:
     """Arrays that Dask unpacks itself may be unaligned, which is slow and changes the rounding."""
     from distributed.protocol.pickle import dumps
 
-    packed: bytes = dumps(value)
-    return packed
+    return dumps(value)
 
 
 def _step(call: bytes, block: Any, last_step: tuple[Any, Any]) -> Any:
@@ -278,7 +277,3 @@ def _summary(last_step: tuple[Any, Any]) -> bytes:
 
 def _ask(call: bytes, block: Any, last_step: tuple[Any, Any]) -> bytes:
     return _packed(_step(call, block, last_step))
-
-
-def _state(block: Any, state: State, shared: None) -> State:
-    return state

@@ -24,4 +24,4 @@ def standardised(
     """(values − centre) / scale, within ±`farthest`: a new value may lie any distance away."""
     with np.errstate(over="ignore"):
         # Halving is exact, and keeps the difference of two huge values finite.
-        return np.asarray(np.clip((values / 2 - centre / 2) / scale * 2, -farthest, farthest))
+        return np.clip((values / 2 - centre / 2) / scale * 2, -farthest, farthest)

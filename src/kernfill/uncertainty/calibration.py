@@ -5,13 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernfill.arrays import Floats
-from kernfill.data.spaces import Number, Scalar, Space, Vector
+from kernfill.data.spaces import Number, Scalar, Space
 from kernfill.learners.base import Estimate
 from kernfill.uncertainty.labels import LabelCalibration, calibrate_labels
 from kernfill.uncertainty.numbers import NumberCalibration, calibrate_numbers
-from kernfill.uncertainty.summary import Summary
-
-__all__ = ["Calibration", "Summary", "calibrate", "cell_variance", "part_estimates"]
 
 Calibration = NumberCalibration | LabelCalibration
 """Both have `summary`, `quantile`, `draw` and `uncertainty`; labels also have `probabilities`.
@@ -32,20 +29,9 @@ def calibrate(
     return calibrate_labels(space, estimate, truth, seen)
 
 
-def part_estimates(space: Space, estimate: Estimate) -> list[Estimate]:
-    """The estimate of each scalar part of a space. A scalar space is its own one part."""
-    if not isinstance(space, Vector):
-        return [estimate]
-    codes = estimate.decoded(space)
-    return [
-        Estimate(estimate.scores[:, at], estimate.source, estimate.spread, codes[:, part])
-        for part, at in enumerate(space.slices)
-    ]
-
-
 def cell_variance(space: Space, calibrations: Sequence[Calibration], estimate: Estimate) -> Floats:
     """Each cell's expected squared error over the values' variance. Facts have no calibrations."""
     if not calibrations:
         return 4 * estimate.scores[:, 0] * estimate.scores[:, 1]
-    parts = zip(calibrations, part_estimates(space, estimate), strict=True)
-    return np.asarray(np.mean([own.uncertainty(part) ** 2 for own, part in parts], axis=0))
+    parts = zip(calibrations, estimate.parts(space), strict=True)
+    return np.mean([own.uncertainty(part) ** 2 for own, part in parts], axis=0)

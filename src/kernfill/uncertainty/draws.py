@@ -13,11 +13,10 @@ from kernfill.data.table import Table
 from kernfill.learners.base import Estimate, HeldOut, RelationPredictor, TablePredictor
 from kernfill.numerics.parallel import Resources, batches
 from kernfill.numerics.standardising import magnitude
-from kernfill.uncertainty.calibration import Calibration, cell_variance, part_estimates
+from kernfill.uncertainty.calibration import Calibration, cell_variance
 from kernfill.uncertainty.entity_errors import EntityPosterior, entity_posteriors
 from kernfill.uncertainty.summary import at_most
-from kernfill.uncertainty.terms import Variables, unit_columns
-from kernfill.uncertainty.tilt import Tilt, fit_tilt, option_count
+from kernfill.uncertainty.tilt import Tilt, Variables, fit_tilt, option_count, unit_columns
 
 _MOST_ROUNDS = 16  # Each round calls the learner; fewer would loosen the ties among a row's gaps.
 _FEWEST_TO_TILT = 8  # Held-out cells. Fewer tell a tilt less than its prior does.
@@ -169,7 +168,7 @@ def _draw_cells(
     chances: Floats = ndtr(mixing @ np.array(errors) / deviation)
     if not calibrations:
         return np.where(chances[0] < estimate.scores[:, 1], 1.0, 0.0)
-    parts = zip(calibrations, part_estimates(space, estimate), chances, strict=True)
+    parts = zip(calibrations, estimate.parts(space), chances, strict=True)
     drawn = [calibration.quantile(part, chance) for calibration, part, chance in parts]
     if not isinstance(space, Vector):
         return drawn[0]

@@ -52,8 +52,7 @@ class EntityPosterior:
     def draw(self, rng: np.random.Generator) -> Floats:
         """Each cell's share of one draw of the entities' errors."""
         weights = self._roots @ rng.standard_normal((*self.covariance.shape[:2], 1))
-        errors: Floats = np.sum(weights[self.entity, :, 0] * self.partners, axis=1)
-        return errors
+        return np.sum(weights[self.entity, :, 0] * self.partners, axis=1)
 
 
 def entity_posteriors(
@@ -71,8 +70,7 @@ def entity_posteriors(
             if other != axis
         ]
         together = np.column_stack([np.full(len(cells), np.sqrt(len(others) / 2)), *others])
-        scaled: Floats = (together * np.sqrt(signal / (1.5 * len(others)))).astype(np.float32)
-        return scaled
+        return (together * np.sqrt(signal / (1.5 * len(others)))).astype(np.float32)
 
     posteriors = []
     for axis in axes:

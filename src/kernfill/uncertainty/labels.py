@@ -37,7 +37,7 @@ class LabelOdds:
     def probabilities(self, scores: Floats, chosen: Ints, frequencies: Floats) -> Floats:
         terms = _terms(scores / self.unit, chosen, frequencies, self.floor)
         # Not a matrix product, whose rounding would depend on the number of cells.
-        return np.asarray(softmax((self.weights[:, None, None] * terms).sum(axis=0), axis=1))
+        return softmax((self.weights[:, None, None] * terms).sum(axis=0), axis=1)
 
     def towards_frequencies(self, share: float) -> "LabelOdds":
         return LabelOdds((1 - share) * self.weights + share * _AS_FREQUENT, self.unit, self.floor)
@@ -102,7 +102,7 @@ class LabelCalibration:
 
 def pick(chances: Floats, chance: Floats) -> Floats:
     """Inverse transform: where each row of `chances` (cells, options) adds up past `chance`."""
-    return np.asarray(np.sum(np.cumsum(chances[:, :-1], axis=1) <= chance[:, None], axis=1), float)
+    return np.sum(np.cumsum(chances[:, :-1], axis=1) <= chance[:, None], axis=1, dtype=float)
 
 
 def calibrate_labels(

@@ -8,6 +8,7 @@ in the logarithm of the spread. The error's quantiles are those of held-out cell
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.special import expit, logit, stdtrit
@@ -47,7 +48,7 @@ class NumberErrors:
     atom_odds: Trend | None = None
 
     def given(self, mean: Floats, spread: Floats | None) -> "Distributions":
-        position = _position(mean, self.knots)
+        position = np.interp(mean, self.knots, np.arange(len(self.knots)))
         inside, beyond = _relative(spread, self.log_spreads, len(mean))
 
         def follow(trend: Trend) -> Floats:
@@ -90,15 +91,14 @@ class Distributions:
         left = self.position.astype(np.intp)
         start = table[left, level]
         end = table[np.minimum(left + 1, len(table) - 1), level]
-        error: Floats = start + (self.position - left) * (end - start)
-        return error
+        return start + (self.position - left) * (end - start)
 
     def _smooth_quantile(self, chance: Floats) -> Floats:
         inside = np.clip(chance, 1e-12, 1 - 1e-12)
         place = np.interp(np.log(inside / (1 - inside)), _LOGITS, np.arange(len(_LOGITS)))
         level = np.minimum(place.astype(np.intp), len(_LOGITS) - 2)
         start, end = self._error(level), self._error(level + 1)
-        return np.asarray(self.mean + self.scale * (start + (place - level) * (end - start)))
+        return self.mean + self.scale * (start + (place - level) * (end - start))
 
     def _smooth_cdf(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
@@ -111,7 +111,7 @@ class Distributions:
             low, high = np.where(passed, middle, low), np.where(passed, high, middle)
         start, end = self._error(low), self._error(low + 1)
         part = np.clip((error - start) / np.maximum(end - start, 1e-30), 0, 1)
-        return np.asarray(expit(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0])))
+        return expit(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0]))
 
 
 def fit_number_errors(
@@ -129,17 +129,18 @@ def fit_number_errors(
         return student_errors((truth - mean) / np.exp(relative), log_spreads)
 
     knots = _knots(mean)
-    design = np.column_stack([_hats(_position(mean, knots), len(knots)), relative])
+    places = np.arange(len(knots))
+    hats = np.maximum(1 - np.abs(np.interp(mean, knots, places)[:, None] - places), 0)
+    design = np.column_stack([hats, relative])
     residuals = (truth - mean)[smooth]
     unit = max(float(np.abs(residuals).mean()), 1e-300)
     # The floor keeps exact predictions from driving a scale to zero.
     sizes = np.abs(residuals) / unit + 0.01
     prior = np.append(np.zeros(len(knots)), 1.0)
-    weights = log_size_regression(design[smooth], sizes, _penalty(len(knots), 6.0, 4.0), prior)
+    regress = partial(log_size_regression, design[smooth], sizes)
+    weights = regress(_penalty(len(knots), 6.0, 4.0), prior)
     if weights[-1] < 0:
-        weights = log_size_regression(
-            design[smooth], sizes, _penalty(len(knots), 6.0, 1e9), 0 * prior
-        )
+        weights = regress(_penalty(len(knots), 6.0, 1e9), 0 * prior)
     errors = residuals / unit / np.exp(design[smooth] @ weights)
     log_scale = Trend(weights[:-1] + np.log(unit), max(float(weights[-1]), 0.0))
     quantiles = _local_quantiles(mean[smooth], errors, knots)
@@ -164,15 +165,6 @@ def _knots(mean: Floats) -> Floats:
     count = int(np.clip(round(len(mean) ** (1 / 3)), 3, 20))
     shares = (1 - np.cos(np.linspace(0, np.pi, count))) / 2
     return np.unique(np.quantile(mean, shares, method="nearest"))
-
-
-def _position(mean: Floats, knots: Floats) -> Floats:
-    return np.interp(mean, knots, np.arange(len(knots)))
-
-
-def _hats(position: Floats, count: int) -> Floats:
-    heights: Floats = np.maximum(1 - np.abs(position[:, None] - np.arange(count)), 0)
-    return heights
 
 
 def _logarithm(spread: Floats) -> Floats:

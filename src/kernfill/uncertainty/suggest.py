@@ -25,7 +25,7 @@ from kernfill.uncertainty.calibration import Calibration, cell_variance
 from kernfill.uncertainty.entity_errors import EntityPosterior, entity_posteriors, outer_sums
 from kernfill.uncertainty.labels import LabelCalibration
 from kernfill.uncertainty.summary import at_most
-from kernfill.uncertainty.terms import Variables
+from kernfill.uncertainty.tilt import Variables
 
 _TRIED = np.array([0.085, 0.36, 0.64, 0.915])
 """The quantiles at which a gap is tried."""
@@ -170,7 +170,7 @@ def _greedy_cells(
 
     def gain(cells: Ints) -> Floats:
         total = reduction[:, cells].sum(axis=0) / (1 + posterior[:, cells].sum(axis=0))
-        return np.asarray(worth[cells] * total)
+        return worth[cells] * total
 
     gains, chosen = gain(np.arange(len(variance))), {}
     for _ in range(min(count, len(gains))):

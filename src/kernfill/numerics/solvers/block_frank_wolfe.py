@@ -51,7 +51,7 @@ class Parts:
         return [self.matrix[span, span].copy() for span in self.spans]
 
     def scores(self, example: int) -> Floats:
-        return np.asarray(self.matrix[self.spans[example]] @ self.coefficients)
+        return self.matrix[self.spans[example]] @ self.coefficients
 
     def add(self, example: int, change: Floats) -> None:
         self.coefficients[self.spans[example]] += change

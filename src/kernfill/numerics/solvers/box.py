@@ -6,13 +6,14 @@ The margins are all 1 unless they are given.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
-from kernfill.numerics.solvers.frank_wolfe import frank_wolfe, relative_gap
+from kernfill.numerics.solvers.frank_wolfe import frank_wolfe
 from kernfill.numerics.solvers.solution import Solution
 
 Method = Literal["coordinate", "frank-wolfe", "frank-wolfe-line-search"]
@@ -44,8 +45,7 @@ class _Dense:
 
     def times(self, vector: Floats) -> Floats:
         # Unlike `@`, this never copies a float32 matrix into float64.
-        product: Floats = np.einsum("ij,j->i", self.matrix, vector)
-        return product
+        return np.einsum("ij,j->i", self.matrix, vector)
 
     def sweep(
         self, coefficients: Floats, gradient: Floats, penalty: Floats, random: np.random.Generator
@@ -90,28 +90,20 @@ def solve_box(
     upper = np.full(size, penalty, dtype=np.float64)
     margins = np.ones(size) if margins is None else np.asarray(margins, dtype=np.float64)
     coefficients = np.zeros(size) if start is None else np.clip(start, 0.0, upper)
-    if method != "coordinate":
-        return frank_wolfe(
-            quadratic.times,
-            lambda gradient: np.where(gradient < 0, upper, 0.0),
-            margins,
-            coefficients,
-            line_search=method == "frank-wolfe-line-search",
-            tolerance=tolerance,
-            max_iterations=MAX_FRANK_WOLFE_STEPS if max_iterations is None else max_iterations,
-        )
-
-    random = np.random.default_rng(seed)
-    limit = MAX_PASSES if max_iterations is None else max_iterations
-    gradient = -margins if start is None else quadratic.times(coefficients) - margins
-    passes = 0
-    while True:
-        gap = float(gradient @ coefficients - upper @ np.minimum(gradient, 0.0))
-        relative = relative_gap(gap, 0.5 * float(coefficients @ (gradient - margins)))
-        if relative <= tolerance or passes == limit:
-            return Solution(coefficients, relative, passes, relative <= tolerance)
-        quadratic.sweep(coefficients, gradient, upper, random)
-        passes += 1
+    random, most = np.random.default_rng(seed), MAX_FRANK_WOLFE_STEPS
+    sweep = None
+    if method == "coordinate":
+        most, sweep = MAX_PASSES, partial(quadratic.sweep, penalty=upper, random=random)
+    return frank_wolfe(
+        quadratic.times,
+        lambda gradient: np.where(gradient < 0, upper, 0.0),
+        margins,
+        coefficients,
+        line_search=method == "frank-wolfe-line-search",
+        tolerance=tolerance,
+        max_iterations=most if max_iterations is None else max_iterations,
+        sweep=sweep,
+    )
 
 
 def solve_with_bias(

@@ -97,7 +97,7 @@ def _objective(
 
 def choice_probabilities(base: Floats | float, statistics: Floats, pulls: Floats) -> Floats:
     """(cases, options), from `statistics` (cases, kinds, options) and `pulls` (cases, kinds)."""
-    return np.asarray(softmax(base + (pulls[:, None, :] @ statistics)[:, 0], axis=1))
+    return softmax(base + (pulls[:, None, :] @ statistics)[:, 0], axis=1)
 
 
 def conditional_logit(

@@ -66,8 +66,7 @@ def default_penalties(gram: Floats, *, bias: bool) -> Floats:
     if bias:
         # The bias absorbs the kernel's constant part; below the floor lies rounding error.
         scale = max(scale - gram.mean(), 1e-6 * scale)
-    penalties: Floats = (scale if scale > 0 else 1.0) * np.logspace(-7, 3, 31)
-    return penalties
+    return (scale if scale > 0 else 1.0) * np.logspace(-7, 3, 31)
 
 
 def _coefficients_and_bias(solved: Floats, bias: bool) -> tuple[Floats, Floats]:
