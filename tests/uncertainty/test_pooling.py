@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 from kernfill.errors import InputError
-from kernfill.uncertainty.pooling import pool
+from kernfill.uncertainty.pooling import pool, pool_test
 
 # Recorded from R's mice 3.19.0:
 #   fit <- with(mice(nhanes, m = 5, seed = 1), lm(chl ~ age + bmi))
@@ -34,6 +37,7 @@ MICE = {
     "high": [193.1025555348962, 61.8810291017372, 12.4631635201476],
     "p_value": [0.8446041366794559, 0.050710742162565, 0.0670272460449575],
     "fmi": [0.667368264291022, 0.635995430025605, 0.654061471085461],
+    "mc_error": [25.3299158141769, 3.7170004067726, 0.7851557838849],  # sqrt(b / m)
 }
 TERMS = ["one", "age", "bmi"]
 
@@ -105,3 +109,97 @@ def test_fitted_results_bring_names_variances_and_degrees_of_freedom():
 def test_mistakes_are_named(arguments, options, message):
     with pytest.raises(InputError, match=message):
         pool(*arguments, **options)
+
+
+# Recorded from mice 3.19.0 and mitml 0.4.5: in each copy, the two estimates of age, and their
+# variance, covariance and variance.
+#   imp <- mice(nhanes2, m = 5, seed = 1)
+#   D1(with(imp, lm(chl ~ age + bmi)), with(imp, lm(chl ~ bmi)), dfcom = ...)
+AGE = np.array(
+    [
+        [42.8155729174, 65.6304831156, 182.938982371, 94.2402514296, 206.920784724],
+        [15.572573518, 37.0049290979, 354.533075879, 134.552978491, 399.659830075],
+        [59.5575857935, 87.096418304, 380.838180894, 173.735230358, 388.975452384],
+        [41.2682096501, 59.5077020934, 230.914990068, 95.9868491281, 260.172624155],
+        [39.8016346728, 62.081582075, 245.479229576, 119.687395617, 291.247160744],
+    ]
+)
+
+
+@pytest.mark.parametrize(
+    ("copies", "df", "recorded"),
+    [
+        (5, 21, [3.714270235279, 2, 6.149626163994, 0.08755634260853, 0.8173598045709]),
+        (5, 200, [3.714270235279, 2, 15.88883709869, 0.0474852182585, 0.8173598045709]),
+        (5, None, [3.714270235279, 2, 18.70858342769, 0.04381258056441, 0.8173598045709]),
+        (3, None, [2.411815020773, 2, 7.723384732438, 0.1535376843797, 1.654224476366]),
+    ],
+)
+def test_the_joint_test_agrees_with_mice(copies, df, recorded):
+    estimates = pd.DataFrame(AGE[:copies, :2], columns=["age[T.40-59]", "age[T.60-99]"])
+    covariances = AGE[:copies, [[2, 3], [3, 4]]]
+    found = pool_test(estimates, covariances, terms="age", df=df)
+    np.testing.assert_allclose(found, recorded, rtol=1e-8)
+
+
+def test_a_joint_test_names_what_it_lacks():
+    with pytest.raises(InputError, match="covariance"):
+        pool_test(ESTIMATES, VARIANCES, terms=[1, 2])
+    with pytest.raises(InputError, match="no term 'sex'"):
+        pool_test(ESTIMATES, VARIANCES, terms="sex")
+
+
+def clustered(clusters=8, size=6):
+    rng = np.random.default_rng(0)
+    site = np.repeat(np.arange(clusters), size)
+    frame = pd.DataFrame({"site": site, "arm": site % 2, "x": np.tile(np.arange(size), clusters)})
+    return frame.assign(y=5 * (rng.normal(size=clusters)[site] + rng.normal(size=len(site))))
+
+
+def test_clustered_errors_count_clusters_and_keep_their_names():
+    frame = clustered(4, 10)
+    plain = smf.ols("y ~ arm + x", frame).fit()
+    pooled = pool([plain.get_robustcov_results("cluster", groups=frame.site)] * 2)
+    assert list(pooled.index) == ["Intercept", "arm", "x"]
+    np.testing.assert_allclose(pooled.df, 3 * 4 / 6)  # Barnard and Rubin's, of 3
+
+
+def test_a_balanced_mixed_model_has_the_analysis_of_variances_figures():
+    frame = clustered()
+    fit = smf.mixedlm("y ~ arm + x", frame, groups="site").fit()
+    pooled = pool([fit, fit])
+    exact = np.array([6, 39])
+    np.testing.assert_allclose(pooled.df[["arm", "x"]], exact * (exact + 1) / (exact + 3), 1e-6)
+    between, within = fit.cov_re.iloc[0, 0], fit.scale
+    variances = pooled.loc[["site Var", "Residual Var"]]
+    np.testing.assert_allclose(variances.estimate, [between, within])
+    of_within = 2 * within**2 / 39
+    of_between = (2 * (within + 6 * between) ** 2 / 6 + of_within) / 36
+    np.testing.assert_allclose(variances.std_error**2, [of_between, of_within], 1e-6)
+    assert (variances.low > 0).all() and variances.p_value.isna().all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_slopes_and_nested_groups_are_variances_too():
+    frame = clustered(12, 8).assign(room=lambda frame: frame.x % 2)
+    model = smf.mixedlm("y ~ x", frame, "~x", {"room": "0 + C(room)"}, groups="site")
+    fit = model.fit(maxiter=20)
+    pooled = pool([fit, fit])
+    expected = [*fit.cov_re.to_numpy()[[0, 1, 1], [0, 0, 1]], *fit.vcomp, fit.scale]
+    np.testing.assert_allclose(pooled.estimate.iloc[2:], expected)
+    assert pooled.df["x"] < 12 and pooled.p_value.notna().tolist() == [1, 1, 0, 1, 0, 0, 0]
+
+
+def test_survival_fits_keep_their_names():
+    def lifelines_fit(estimates, variances):
+        return SimpleNamespace(
+            params_=pd.Series(estimates, TERMS),
+            standard_errors_=pd.Series(variances**0.5, TERMS),
+            variance_matrix_=pd.DataFrame(np.diag(variances), TERMS, TERMS),
+            event_observed=np.arange(40) < 25,
+        )
+
+    pooled = pool(map(lifelines_fit, ESTIMATES, VARIANCES))
+    pd.testing.assert_frame_equal(pooled, pd.DataFrame(MICE, pd.Index(TERMS, name="term")))
+    cox = smf.phreg("exp ~ arm + x", clustered().assign(exp=lambda frame: np.exp(frame.y))).fit()
+    assert list(pool([cox, cox]).index) == ["arm", "x"]

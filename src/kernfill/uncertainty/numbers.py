@@ -166,7 +166,7 @@ def calibrate_numbers(
     space: Number, estimate: Estimate, truth: Floats, seen: Floats
 ) -> NumberCalibration:
     seen = seen[at_most(np.arange(len(seen)), 5 * _MOST_HELD_OUT)]
-    values = _marginal(space, seen)
+    values = marginal_of(space, seen)
 
     def fit(estimate: Estimate, truth: Floats) -> CheckedErrors:
         cells = at_most(np.arange(len(truth)), _MOST_HELD_OUT)
@@ -240,7 +240,7 @@ def _record(low: Floats, high: Floats, truth: Floats, unit: float) -> tuple[Floa
     return np.maximum.accumulate(coverage), width.mean(axis=1), miss.mean(axis=1)
 
 
-def _marginal(space: Number, seen: Floats) -> Marginal:
+def marginal_of(space: Number, seen: Floats) -> Marginal:
     ends = np.array([-np.inf, np.inf])
     if len(seen) == 0:
         span = space.bounds[1] - space.bounds[0]
