@@ -213,6 +213,9 @@ ALL_KINDS = {
     "ratings-cold-low-rank": (cold_ratings, {"learner": "least-squares"}),
     "ratings-cold-mmr": (cold_ratings, {"learner": "mmr"}),
     "labels-string-kernel": (terms, {"learner": "mmmvm", "value_kernel": Subsequence(2)}),
+    "labels-loss-mmr": (terms, {"learner": "mmr", "loss": KINDS["labels-loss"][1]["loss"]}),
+    # In version 1, its tuning was held to the kernels that least squares learned.
+    "labels-challenged": (terms, {}),
     "facts-described": (described_facts, QUICK),
     "facts-spectral": (described_facts, QUICK),
     "facts-spectral-large": (lambda: described_facts(70, share=0.08), QUICK),
@@ -228,9 +231,11 @@ def fitted(kind):
 
 
 def _route(kind):
-    """Small data takes the route of large data."""
+    """Small data takes a route that only other data would."""
     if "low-rank" in kind:
         return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", normal=0)
     if "spectral" in kind:
         return mock.patch("kernfill.learners.links.recipe._MOST_GRID_CELLS", 0)
+    if "challenged" in kind:
+        return mock.patch("kernfill.model.selection._clearly_better", return_value=True)
     return nullcontext()

@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 def migrate(graph: Graph, version: int) -> None:
     """Run the steps of every version after `version`."""
     names = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] == "v"]
-    steps = [(*map(int, name[1:].split("_")[:2]), name) for name in names]
-    for step_version, _, name in sorted(steps):
+    steps = [([int(part) for part in name[1:].split("_")[:2]], name) for name in names]
+    for (step_version, _), name in sorted(steps):
         if step_version > version:
             import_module(f"{__name__}.{name}").migrate(graph)
