@@ -8,8 +8,9 @@ import pytest
 
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions, filled_chunks, read_chunks, read_sheet
+from kernfill.io.chunks import measure
 from kernfill.io.delimited import reading
-from tests.io.sheets import contents, fill_of
+from tests.io.sheets import contents, days, fill_of
 
 LAB_LINES = Path(__file__).with_name("lab-sheet.csv").read_text("cp1252").split("\n")
 LAB = "\r\n".join([*LAB_LINES[:3], *LAB_LINES[3:-1] * 8, "Total;;;7,0;;;;;", "", ""])
@@ -54,7 +55,6 @@ def test_chunks_give_what_the_whole_file_gives(tmp_path, encoding, pack, rows):
     [
         ("1,2,3", "line 1002: 3 fields"),
         ('1,"2', "line 1002: a quote opens"),
-        ("1,13/01/2024", "run again with --date-order dmy"),
     ],
 )
 def test_a_late_fault_is_named(tmp_path, last, message):
@@ -80,3 +80,25 @@ def test_parquet_streams_into_one_file(tmp_path):
     data = b"".join(filled_chunks((sheet, some_fills(sheet)) for sheet in sheets))
     expected = frame.fillna({"k": "DE", "x": 7.123})
     pd.testing.assert_frame_equal(pd.read_parquet(io.BytesIO(data)), expected)
+
+
+def test_the_whole_file_decides_the_form_of_a_fill(tmp_path):
+    path = tmp_path / "late.csv"
+    early, late = "1,0,01/02/2024\n2,,\n" * 500, "3,0.402,13/01/2024\n4,,\n"
+    path.write_text("n,x,day\n" + early + late)
+    lines = b"".join(
+        filled_chunks(
+            (sheet, [fill_of(sheet, 1, 0.4021), fill_of(sheet, 2, days("2024-03-14"))])
+            for sheet in read_chunks(path, ReadOptions(), 100)
+        )
+    ).splitlines()
+    assert (lines[2], lines[-1]) == (b"2,0.402,14/03/2024", b"4,0.402,14/03/2024")
+
+
+@pytest.mark.parametrize("name", ["zeros.csv.gz", "zeros.parquet"])
+def test_a_file_is_measured_as_it_will_be_in_memory(tmp_path, name):
+    frame = pd.DataFrame({"n": 0, "text": ["x" * 100] * 20_000})
+    (frame.to_parquet if name.endswith("parquet") else frame.to_csv)(tmp_path / name, index=False)
+    size = measure(tmp_path / name, enough=10**9)
+    assert (tmp_path / name).stat().st_size < 20_000
+    np.testing.assert_allclose(size, (20_000, 40_000, 2.2e6), rtol=0.1)

@@ -326,3 +326,46 @@ def test_arrow_finds_the_same_distinct_fields_as_python(fields):
         distinct, codes = distinct_fields(text, np.arange(1, len(fields)), 1)
     assert distinct == [field.encode() for field in dict.fromkeys(fields[1:])]
     assert [distinct[code].decode() for code in codes] == fields[1:]
+
+
+@pytest.mark.parametrize("gap", ["NA", "", "NULL"])
+def test_where_gaps_are_bare_a_quoted_token_is_a_value(gap):
+    sheet = read(f'"n","land","ok"\n1,"NA","yes"\n2,"Asia","NA"\n3,{gap},"no"\n{gap},"N/A","no"\n')
+    assert table(sheet)["land"] == ["NA", "Asia", None, "N/A"]
+    assert table(sheet)["ok"] == [1, ..., 0, 0]
+    assert "--na 'land=" in notable(sheet.columns[1])
+    assert b'3,"NA","no"' in sheet.filled(first_values(sheet))
+
+
+def test_a_quoted_token_is_a_gap_if_all_are_quoted_or_the_user_says_so():
+    assert table(read('"n","land"\n"1","NA"\n"2","Asia"\n'))["land"] == [None, "Asia"]
+    text = '"n","land"\n1,"NA"\nNA,"Asia"\n'
+    assert table(read(text, na=("NA",)))["land"] == [None, "Asia"]
+
+
+def test_a_table_as_r_writes_it_with_decimal_commas():
+    text = (
+        '"x" "y" "g"\n"1" 0,94 1,85 "low dose"\n"2" 1,22 NA "high, late"\n"3" 1,3 2,5 "low dose"\n'
+    )
+    sheet = read(text)
+    assert sheet.names == ("", "x", "y", "g") and table(sheet)["y"] == [1.85, None, 2.5]
+    assert sheet.filled(first_values(sheet)).decode() == text.replace("NA", "1,85")
+
+
+@pytest.mark.parametrize("line", ["\n", ",\r\n"])
+@pytest.mark.parametrize("place", [0, 2, 4])
+def test_a_million_blank_lines_cost_next_to_nothing(line, place):
+    lines = ["a,b\n", "1,2\n", "3,\n", "5,6\n"]
+    lines.insert(place, line * 10**6)
+    sheet = read("".join(lines))
+    assert len(sheet.blank_rows) < 20_000
+    gap = np.flatnonzero(sheet.columns[1].gaps)
+    assert sheet.row_numbers(gap).tolist() == [2 + 10**6 * (place == 2)]
+    assert sheet.place(gap[0]) == f"line {3 + 10**6 * (place < 4)}"
+    assert ("blank rows" in notable(sheet)) == (place == 2)
+    assert sheet.filled(first_values(sheet)).decode() == "".join(lines).replace("3,", "3,2")
+
+
+def test_in_one_column_any_number_of_blank_lines_are_gaps():
+    sheet = read("x\n1\n" + "\n" * 50_000 + "2\n" + "\n" * 50_000)
+    assert sheet.filled(first_values(sheet)) == b"x\n" + b"1\n" * 50_001 + b"2\n" + b"\n" * 50_000

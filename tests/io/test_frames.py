@@ -1,17 +1,15 @@
 import datetime as dt
-import io
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions, read_sheet
-from tests.io.sheets import contents, days, fill_of, first_values, read, table
+from tests.io.sheets import days, fill_of, first_values, table
 
 
 def every_dtype(gaps):
@@ -181,7 +179,7 @@ def test_arrays(array, expected):
     [
         (np.zeros(3), "two-dimensional"),
         (pd.DataFrame({"x": []}), "no rows"),
-        (pd.Series([1]), "to_frame"),
+        (pl.Series([1]), "to_frame"),
         (pl.LazyFrame({"x": [1]}), "collect"),
         ({"x": [1]}, "cannot read a dict"),
     ],
@@ -191,34 +189,31 @@ def test_what_is_no_table_is_refused(source, message):
         read_sheet(source)
 
 
-def parquet(frame, **options):
-    stream = io.BytesIO()
-    frame.to_parquet(stream, **options)
-    return stream.getvalue()
-
-
-def test_parquet_keeps_its_schema_index_and_compression():
-    index, options = [9, 9, 4], {"compression": "zstd", "row_group_size": 2}
-    data = parquet(every_dtype(gaps=True).set_axis(index), **options)
-    sheet = read(data)
-    assert sheet.names == tuple(every_dtype(gaps=True)) and sheet.filled([]) == data
-    before, after = (
-        pq.ParquetFile(io.BytesIO(file)) for file in (data, sheet.filled(first_values(sheet)))
-    )
-    assert after.schema_arrow.equals(before.schema_arrow, check_metadata=True)
-    assert after.num_row_groups == 2
-    assert {after.metadata.row_group(0).column(at).compression for at in range(17)} == {"ZSTD"}
-    expected = pd.read_parquet(io.BytesIO(parquet(every_dtype(gaps=False).set_axis(index))))
-    pd.testing.assert_frame_equal(after.read().to_pandas(), expected)
-    assert contents(sheet.columns[0]) == [1.5, None, 2.25]
-
-
-def test_damaged_parquet_is_refused():
-    with pytest.raises(InputError, match="damaged or incomplete Parquet"):
-        read(parquet(every_dtype(gaps=True))[:-20])
-
-
 @pytest.mark.parametrize("dtype", ["datetime64[D]", "float16", "longdouble", ">f8"])
 def test_an_array_keeps_a_dtype_that_arrow_lacks(dtype):
     result = refilled(np.array([[3], [None]], dtype))
     assert result.dtype.name == np.dtype(dtype).name and result[0] == result[1]
+
+
+@pytest.mark.parametrize("library", ["nullable", "polars", "arrow"])
+@pytest.mark.parametrize(("kind", "top"), [(pa.int64(), 2**63 - 1), (pa.uint64(), 2**64 - 1)])
+@pytest.mark.parametrize(("value", "expected"), [(None, None), (2.7, 3)])
+def test_the_largest_integers_stay_integers(library, kind, top, value, expected):
+    arrow = pa.table({"x": pa.array([top - 4, None], kind)})
+    frame = LIBRARIES[library][0](arrow)
+    if library == "nullable":
+        frame = arrow.to_pandas(types_mapper={kind: pd.array([top]).dtype}.get)
+    sheet = read_sheet(frame)
+    result = sheet.filled([fill_of(sheet, 0, value or float(top))])
+    assert LIBRARIES[library][1](result) == [top - 4, expected or top]
+
+
+def test_polars_integers_of_128_bits():
+    frame = pl.DataFrame({"x": pl.Series([3, None, 2**100 + 1], dtype=pl.Int128)})
+    assert refilled(frame).equals(frame.fill_null(3)) and refilled(frame).schema == frame.schema
+
+
+@pytest.mark.parametrize("unit", ["us", "ns"])
+def test_a_short_duration_keeps_its_digits(unit):
+    frame = pd.DataFrame({"x": pd.Series([206, None], dtype=f"timedelta64[{unit}]")})
+    pd.testing.assert_frame_equal(refilled(frame), frame.ffill())

@@ -6,12 +6,14 @@ import subprocess
 import zipfile
 from contextlib import suppress
 
+import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
+from openpyxl.worksheet.table import Table
 
 from kernfill.errors import InputError
 from kernfill.io.workbook.styles import HIGHLIGHT
@@ -192,9 +194,84 @@ def test_options_choose_the_sheet_and_the_header():
     )
 
 
-def far_corner():
-    book = of_rows(["a", "b"], [1, 2])
-    book.active["XFD1048576"] = 1
+def with_stray(cell):
+    book = of_rows(["a", "b"], [1, 2], [3, None], [5, 6])
+    book.active[cell] = 1
+    return saved(book)
+
+
+@pytest.mark.parametrize("cell", ["B1048576", "XFD2", "XFD1048576"])
+def test_a_stray_cell_is_left_alone_and_costs_nothing(cell):
+    sheet = read(with_stray(cell))
+    assert table(sheet) == {"a": [1, 3, 5], "b": [2, None, 6]} and "what stands in" in notable(
+        sheet
+    )
+    after = opened(sheet.filled(first_values(sheet))).active
+    assert (after["B3"].value, after[cell].value) == (2, 1)
+
+
+def test_rows_far_below_the_others_are_filled_in_their_place():
+    book = of_rows(["a", "b"], [1, 2], [3, 4])
+    for row in range(500_000, 500_004):
+        book.active.cell(row, 1, 9)
+    sheet = read(saved(book))
+    assert len(sheet.blank_rows) == 7 and sheet.place(3) == "row 500000"
+    assert sheet.row_numbers(np.array([1, 3])).tolist() == [2, 499_999]
+    assert opened(sheet.filled(first_values(sheet))).active["B500003"].value == 2
+
+
+def test_a_formatted_table_decides_its_range_and_its_totals():
+    rows = [None, "x", "y"], [None, 1, 2, None, "aside"], [None, 3, None], [None, "Összesen", 2]
+    book = of_rows(["Title", 5, 6], *rows, [], ["Other", 7, 8])
+    book.active.add_table(Table(displayName="T", ref="B2:C5", totalsRowCount=1))
+    sheet = read(saved(book))
+    assert table(sheet) == {"x": [1, 3], "y": [2, None]}
+    assert "B2:C5 without its row of totals" in notable(sheet)
+    assert opened(sheet.filled(first_values(sheet))).active["C4"].value == 2
+
+
+def test_formulas_tell_totals_in_any_language():
+    rows = ["id", "x", "y"], ["a", 1, 2], ["b", 3, None], ["c", 5, 6]
+    totals = ["合計", None, "=SUM(C2:C4)"], ["平均", "=AVERAGE(B$2:B$4)"]
+    assert table(read(saved(of_rows(*rows, *totals))))["y"] == [2, None, 6]
+    running = [["id", "x", "y"], *([f"r{n}", n, f"=SUM(B$2:B{n})"] for n in range(2, 6))]
+    assert table(read(saved(of_rows(*running))))["x"] == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(("results", "values"), [((0, 0), [..., ...]), ((0, 7), [0, 7])])
+def test_formulas_that_were_never_computed_are_not_observed(results, values):
+    parts = parts_of(saved(of_rows(["a", "b", "c"], [1, 2, "=A2+B2"], [3, 4, "=A3+B3"])))
+    name = "xl/worksheets/sheet1.xml"
+    for result in results:
+        parts[name] = re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % result, parts[name], count=1)
+    sheet = read(zipped(parts))
+    assert table(sheet)["c"] == values
+    assert ("2 formulas stayed out of the fit" in notable(sheet)) == (values[0] is ...)
+
+
+@pytest.mark.parametrize("number_format", ["[h]:mm", "h:mm:ss", "mm:ss.0"])
+def test_durations_are_one_kind_in_any_format_of_time(number_format):
+    book = of_rows(["n", "took"], [1, 0.25], [2, 1.5], [3, 2])
+    for (cell,) in book.active["B2:B4"]:
+        cell.number_format = number_format
+    hours = [own / dt.timedelta(hours=1) for own in read(saved(book)).cells(1).originals]
+    assert hours == [6, 36, 48]
+
+
+def test_the_main_part_may_have_any_name():
+    parts = parts_of(saved(of_rows(["a", "b"], ["x", 2], ["y", None])))
+
+    def moved(text):
+        return text.replace(b"workbook.xml", b"book.xml").replace(b"xl/", b"data/")
+
+    renamed = {moved(name.encode()).decode(): moved(content) for name, content in parts.items()}
+    assert table(read(refilled(zipped(renamed)))) == {"a": ["x", "y"], "b": [2, 2]}
+
+
+def diagonal():
+    book = of_rows(["a", "b"])
+    for step in range(2, 170):
+        book.active.cell(900 * step, 90 * step, 1)
     return saved(book)
 
 
@@ -206,7 +283,7 @@ def far_corner():
         (SAMPLES[:-50], {}, "damaged or incomplete workbook"),
         (saved(of_rows()), {}, "is empty"),
         (zipped({"a.csv": b"a,b"}), {}, "not an xlsx workbook"),
-        (far_corner(), {}, "reaches to XFD1048576, past the limit"),
+        (diagonal(), {}, "reaches to VLZ152100, past the limit"),
     ],
     ids=["sheet", "rows", "cut", "empty", "zip", "corner"],
 )

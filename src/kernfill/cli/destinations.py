@@ -2,19 +2,29 @@
 
 import gzip
 import os
+import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 from kernfill.errors import InputError
-from kernfill.io import write_whole
+from kernfill.io import registry
+from kernfill.io.folder import parquet_files
 from kernfill.io.sources import GZIP
+from kernfill.io.whole import (
+    Data,
+    check_writable,
+    pieces_of,
+    whole_folder,
+    write_whole,
+    writing_errors,
+)
 
 STANDARD = "-"
 
-_BINARY_FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx", ".parquet": "Parquet", ".pq": "Parquet"}
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".gz")
+_TEXT_SUFFIXES = (*registry.TEXT.suffixes, ".gz")
 
 
 def split_name(file: str) -> tuple[Path, str]:
@@ -24,63 +34,114 @@ def split_name(file: str) -> tuple[Path, str]:
     return path.parent / (path.name.removesuffix(suffix) or "data"), suffix
 
 
+def is_folder(file: str) -> bool:
+    return file != STANDARD and os.path.isdir(file)  # noqa: PTH112, as Path raises on a long name
+
+
 def check(
     outputs: Sequence[str | None], inputs: Sequence[str | None], folder: bool = False
 ) -> None:
     """With `folder`, the first output is one."""
     named = [output for output in outputs if output is not None]
-    places = [os.path.realpath(output) for output in named]
+    places = [Path(os.path.realpath(output)) for output in named]
     for at, (output, place) in enumerate(zip(named, places, strict=True)):
-        path = Path(output)
         if places.count(place) > 1:
             where = "standard output" if output == STANDARD else output
             raise InputError(f"two results would go to {where}: give each its own file")
-        if output == STANDARD:
-            continue
-        if path.exists() and any(_same(path, source) for source in inputs if source):
-            raise InputError(
-                f"{output} is an input, which is never overwritten: choose another name"
-            )
-        if path.exists() and path.is_dir() != (folder and at == 0):
-            needed = "a file" if path.is_dir() else "a folder"
-            raise InputError(f"cannot write {output}: give the name of {needed}")
-        if not path.absolute().parent.is_dir():
-            raise InputError(f"cannot write {output}: its folder does not exist; create it first")
+        _check_not_inputs([output], inputs)
+        if output != STANDARD:
+            check_writable(output, folder and at == 0)
+
+
+def check_folder(
+    output: str, names: Iterable[str], inputs: Sequence[str | None], present: Iterable[str]
+) -> None:
+    """`present` are the files of the same sort in the folder, which the new ones must replace."""
+    files = [str(Path(output, name)) for name in names]
+    _check_not_inputs(files, inputs)
+    for stale in sorted({str(Path(output, name)) for name in present} - set(files)):
+        raise InputError(
+            f"{stale} would mix with the new files: remove it, or choose another folder"
+        )
+    for file in filter(os.path.lexists, files):
+        check_writable(file)
 
 
 def check_same_format(file: str, output: str) -> None:
-    given, asked = (Path(name).suffix.lower() for name in (file, output))
-    known = (*_BINARY_FORMATS, *_TEXT_SUFFIXES)
-    if (
-        given in known
-        and asked in known
-        and _BINARY_FORMATS.get(given) != _BINARY_FORMATS.get(asked)
-    ):
-        raise InputError(f"a filled file keeps its format: end the name of {output} in {given}")
+    given, asked = (_format_named(name) for name in (file, output))
+    if given and asked and given is not asked:
+        suffix = Path(file).suffix.lower()
+        raise InputError(f"a filled file keeps its format: end the name of {output} in {suffix}")
 
 
 def check_csv(output: str | None) -> None:
-    if Path(output or "").suffix.lower() in (*_BINARY_FORMATS, ".gz"):
+    if _format_named(output or "") not in (None, registry.TEXT) or _is_gzip_name(output or ""):
         raise InputError(
             f"a list of cells is written as plain CSV: end the name of {output} in .csv"
         )
 
 
-def packed_as_named(data: bytes, output: str) -> bytes:
+def packed_as_named(data: Any, output: str) -> Any:
     """Gzipped if, and only if, the name says so."""
-    suffix = Path(output).suffix.lower()
-    if suffix == ".gz" and not data.startswith(GZIP):
-        return gzip.compress(data, mtime=0)
-    plain = output == STANDARD or (suffix != ".gz" and suffix in _TEXT_SUFFIXES)
+    if not isinstance(data, bytes):
+        return data
+    if _is_gzip_name(output):
+        return data if data.startswith(GZIP) else gzip.compress(data, 6, mtime=0)
+    plain = output == STANDARD or Path(output).suffix.lower() in _TEXT_SUFFIXES
     return gzip.decompress(data) if plain and data.startswith(GZIP) else data
 
 
-def write(output: str, data: bytes | Iterable[bytes]) -> None:
-    if output != STANDARD:
+def write(output: str, data: Data | Mapping[str, bytes]) -> None:
+    """A mapping is a folder: the content of each file by its name."""
+    if isinstance(data, Mapping):
+        check_folder(output, data, [], parquet_files(output) if is_folder(output) else [])
+        with whole_folder(output) as write_file:
+            for name, content in data.items():
+                write_file(name, content)
+    elif output != STANDARD:
         write_whole(output, data)
-        return
-    sys.stdout.buffer.writelines([data] if isinstance(data, bytes) else data)
-    sys.stdout.buffer.flush()
+    else:
+        with writing_errors("to standard output"):
+            sys.stdout.buffer.writelines(pieces_of(data))
+            sys.stdout.buffer.flush()
+
+
+def _format_named(name: str) -> registry.Format | None:
+    suffix = Path(name).suffix.lower()
+    if suffix in _TEXT_SUFFIXES:
+        return registry.TEXT
+    return next((known for known in registry.FILES if suffix in known.suffixes), None)
+
+
+def _is_gzip_name(name: str) -> bool:
+    return Path(name).suffix.lower() == ".gz"
+
+
+def _check_not_inputs(outputs: Sequence[str], inputs: Sequence[str | None]) -> None:
+    """By any name: a link, a redirected stream, or a place inside a folder that is read."""
+    folders = [Path(os.path.realpath(name)) for name in inputs if name and is_folder(name)]
+    files = [name for name in inputs if name]
+    files += [str(part) for folder in folders for part in folder.rglob("*")]
+    taken = {_identity(name, sys.stdin) for name in files} - {None}
+    for output in outputs:
+        if _identity(output, sys.stdout) in taken:
+            name = "standard output" if output == STANDARD else output
+            raise InputError(f"{name} is an input, which is never overwritten: choose another name")
+        place = Path(os.path.realpath(output))
+        if output != STANDARD and any(map(place.is_relative_to, folders)):
+            raise InputError(
+                f"{output} would be in the folder that is read, which is never changed: choose a "
+                "place outside it"
+            )
+
+
+def _identity(name: str, standard: IO[str]) -> tuple[int, int] | None:
+    """Of a regular file. A terminal or /dev/null may well be both read and written."""
+    with suppress(OSError, ValueError, AttributeError):
+        status = os.fstat(standard.fileno()) if name == STANDARD else Path(name).stat()
+        if stat.S_ISREG(status.st_mode):
+            return status.st_dev, status.st_ino
+    return None
 
 
 @contextmanager
@@ -108,7 +169,3 @@ def filling_folder(output: str, names: Sequence[str], pattern: str) -> Iterator[
             with suppress(OSError):
                 path.rmdir()
         raise
-
-
-def _same(path: Path, source: str) -> bool:
-    return source != STANDARD and Path(source).exists() and path.samefile(source)

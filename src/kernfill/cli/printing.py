@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import click
 
 from kernfill.cli.flags import Flags
-from kernfill.data.column import Fill, Guess
+from kernfill.data.column import Fill, Guess, printable
 from kernfill.model.cells import CellsTable
 from kernfill.model.grading import Grade
 from kernfill.model.imputer import Imputer
@@ -19,6 +20,9 @@ from kernfill.model.imputer import Imputer
 _MOST_GRADES = 40
 _MOST_NOTES = 20
 _ROWS_A_PIECE = 50_000
+_FORMULA = re.compile(r"\s*[-+=@](?![-+]*$|[\d.,]+(?:[eE][-+]?\d+)?%?$)")
+"""What a spreadsheet would compute. A number, or a grade such as `++`, is harmless."""
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def summarise(
@@ -30,7 +34,7 @@ def summarise(
         scores = [asdict(grade) for grade in grades]
         print_json({**facts, "learner": learner, "scores": scores, "notes": list(map(str, notes))})
     elif not flags["quiet"]:
-        lines = [headline]
+        lines = [printable(headline)]
         if grades:
             title = f"Error to expect, judged on cells held out of the fit ({learner}):"
             lines += ["", title, *_scores(grades)]
@@ -50,7 +54,7 @@ def _note_lines(notes: Sequence[Guess]) -> list[str]:
 
 
 def aligned(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines = [header, *rows]
+    lines = [list(map(printable, line)) for line in (header, *rows)]
     widths = [max(len(line[at]) for line in lines) for at in range(len(header))]
     return [("  " + "  ".join(map(str.ljust, line, widths))).rstrip() for line in lines]
 
@@ -66,7 +70,7 @@ def records(table: CellsTable) -> list[dict[str, Any]]:
 
 def csv_pieces(table: CellsTable) -> Iterator[bytes]:
     """The table as a UTF-8 CSV file: its header, then some rows at a time."""
-    yield _csv([list(table)])
+    yield _csv([list(map(_field, table))])
     for start in range(0, len(table["value"]), _ROWS_A_PIECE):
         columns = (column[start : start + _ROWS_A_PIECE].tolist() for column in table.values())
         yield _csv(zip(*(map(_field, column) for column in columns), strict=True))
@@ -81,7 +85,10 @@ def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
 def _field(value: Any) -> Any:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.{16 if value.is_integer() else 12}g}"
-    return value
+    if not isinstance(value, str):
+        return value
+    text = value if value.isprintable() else _STEERING.sub(lambda found: printable(found[0]), value)
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def _plain(content: Any) -> Any:

@@ -1,39 +1,50 @@
 """Tables too large to hold, and folders of Parquet files: fit on a sample, fill chunk by chunk."""
 
+import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import IO
+
+import numpy as np
 
 from kernfill import api
 from kernfill.cli import destinations
 from kernfill.cli import flags as given_flags
+from kernfill.cli.destinations import STANDARD
 from kernfill.cli.flags import Flags
 from kernfill.cli.printing import csv_pieces, filled_count, summarise
 from kernfill.data.column import Fill, Guess, Sheet
 from kernfill.data.views import sample_rows
 from kernfill.errors import InputError, counted
 from kernfill.io import ReadOptions, filled_chunks, read_chunks
+from kernfill.io.chunks import measure
+from kernfill.io.folder import Folder, list_folder, parquet_files
+from kernfill.io.sheet import Size, SourceSheet
+from kernfill.io.sources import reading_errors
+from kernfill.io.whole import whole_folder
 from kernfill.model.inputs import reading_as_declared
 from kernfill.numerics.parallel import Resources
 
-_MEMORY_A_FILE_BYTE = {".gz": 60, ".parquet": 60, ".pq": 60, ".xlsx": 0, ".xlsm": 0}
-_MEMORY_A_TEXT_BYTE = 15
+_MEMORY_A_BYTE, _MEMORY_A_CELL = 15, 100
+"""To read, fill and write a table whole: for each byte unpacked, and at least for each cell."""
 _MEMORY_A_SAMPLED_CELL = 400
-_MEMORY_A_CHUNK_ROW = 20_000
-_MOST_CHUNK_ROWS = 100_000
+_LEAST_MEMORY_A_CHUNK_ROW = 20_000
+_CHUNK_ROWS = 100, 100_000
+"""Fewer are slow to predict, and more are no faster."""
 
 
 def applies(file: str, flags: Flags, model: api.Model | None, resources: Resources) -> bool:
-    if flags.get("keys") or flags.get("matrix") or file == destinations.STANDARD:
+    if flags.get("keys") or flags.get("matrix"):
         return False
     if model is not None and api.saved(model).imputer.shape != "table":
         return False
-    path = Path(file)
-    growth = _MEMORY_A_FILE_BYTE.get(path.suffix.lower(), _MEMORY_A_TEXT_BYTE)
-    return path.is_dir() or (path.is_file() and path.stat().st_size * growth > resources.memory)
+    if destinations.is_folder(file):
+        return True
+    size = _size(file, resources)
+    return bool(size and _memory(size, _MEMORY_A_CELL) > resources.memory)
 
 
 def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
@@ -41,14 +52,9 @@ def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
     if not applies(file, flags, None, resources):
         return given_flags.relation(file, flags)
     reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
-    chunks = (
-        chunk
-        for part in _parts(file)
-        if not _is_empty(part)
-        for chunk in _chunks(part, reading, resources)
-    )
-    most_cells = resources.memory // _MEMORY_A_SAMPLED_CELL
-    return given_flags.relation(sample_rows(file, chunks, most_cells, flags["seed"] or 0), flags)
+    most_rows = max(1, resources.memory // _row_memory(file, resources))
+    sample = sample_rows(file, _chunks(file, reading, resources), most_rows, flags["seed"] or 0)
+    return given_flags.relation(sample, flags)
 
 
 def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
@@ -64,6 +70,7 @@ def fill(
             f"{file} is filled in chunks, which rules out --draws, and --report with --model: "
             "give one file and a larger --memory"
         )
+    folder = _checked_folder(file, output) if destinations.is_folder(file) else None
     report, notes = None, []
     if model is None:
         model = fitted(file, flags, resources)
@@ -72,30 +79,28 @@ def fill(
         report = api.report_bytes(model, run) if flags["report"] else None
     saved = api.saved(model)
     reading = saved.imputer.reading(saved.reading(given_flags.reading(flags)))
-    with tempfile.TemporaryFile() as cells:
+    with tempfile.TemporaryFile(dir=_beside(flags["cells"] or output)) as cells:
         stream = _Stream(model, resources, flags["level"], cells if flags["cells"] else None)
-        parts = _parts(file)
-        if Path(file).is_dir():
-            names = [str(part.relative_to(file)) for part in parts]
-            with destinations.filling_folder(output, names, "**/*.parquet"):
-                for part, name in zip(parts, names, strict=True):
-                    if _is_empty(part):
-                        destinations.write(str(Path(output, name)), part.read_bytes())
-                    else:
-                        stream.write(_chunks(part, reading, resources), str(Path(output, name)))
+        chunks = _chunks(file, reading, resources)
+        if folder is None:
+            destinations.write(output, stream.pieces(chunks, output))
         else:
-            if output != destinations.STANDARD and file.endswith(".gz") != output.endswith(".gz"):
-                raise InputError(f"{file} is filled in chunks: end both names in .gz, or neither")
-            stream.write(_chunks(parts[0], reading, resources), output)
+            with whole_folder(output) as write:
+                for part, own in groupby(chunks, lambda chunk: chunk.file and chunk.file.part):
+                    write(str(part), stream.pieces(own, output))
+                for name in folder.copied:
+                    write(name, Path(file, name).read_bytes())
+            if folder.others:
+                finding = f"{', '.join(folder.others[:3])}: not Parquet, so neither read nor copied"
+                notes.append(Guess(finding, notable=True))
         if flags["cells"]:
             cells.seek(0)
             destinations.write(flags["cells"], iter(partial(cells.read, 2**20), b""))
     if report is not None:
         destinations.write(flags["report"], report)
     headline = f"Filled {counted(stream.filled, 'gap')} in {counted(stream.rows, 'row')}: {output}"
-    summarise(
-        flags, headline, saved.imputer, notes + stream.notes, output=output, filled=stream.filled
-    )
+    notes += stream.notes.values()
+    summarise(flags, headline, saved.imputer, notes, output=output, filled=stream.filled)
 
 
 class _Stream:
@@ -105,47 +110,69 @@ class _Stream:
         self, model: api.Model, resources: Resources, level: float, cells: IO[bytes] | None
     ) -> None:
         self.filled = self.rows = 0
-        self.notes: list[Guess] = []
+        self.notes: dict[str, Guess] = {}
+        """The first of each that differ in more than their numbers."""
         self._model, self._resources, self._level, self._cells = model, resources, level, cells
 
-    def write(self, chunks: Iterator[Sheet], output: str) -> None:
-        destinations.write(output, filled_chunks(map(self._with_fills, chunks)))
+    def pieces(self, chunks: Iterator[SourceSheet], output: str) -> Iterable[bytes]:
+        first = next(chunks)
+        pieces = filled_chunks(map(self._with_fills, chain([first], chunks)), _beside(output))
+        if first.concatenates:  # so each piece can be packed or unpacked on its own
+            return (destinations.packed_as_named(piece, output) for piece in pieces)
+        return pieces
 
     def _with_fills(self, chunk: Sheet) -> tuple[Sheet, Sequence[Fill]]:
         run = api.applied(self._model, chunk)
-        fills = run.fills(self._resources)
+        fills = chunk.storable(run.fills(self._resources))
         if self._cells is not None:
             table = run.cells(self._level, self._resources)
             header, *body = csv_pieces({**table, "row": table["row"] + self.rows})
             self._cells.writelines(body if self.rows else [header, *body])
-        if not self.rows:
-            self.notes = [note.about("in the first chunk") for note in run.notes()]
+        for note in run.notes():
+            where = f"in the chunk from {chunk.place(0)}" if self.rows else "in the first chunk"
+            shown = note if note in chunk.guesses else note.about(where)
+            self.notes.setdefault(re.sub(r"[\d,]+ ?\w*", "", note.finding), shown)
         self.filled += filled_count(fills)
-        self.rows += len(chunk.blank_rows)
+        self.rows += int(chunk.row_numbers(np.arange(len(chunk.blank_rows))).max(initial=0))
         return chunk, fills
 
 
-def _parts(file: str) -> list[Path]:
-    path = Path(file)
-    parts = sorted(part for part in path.rglob("*.parquet") if part.is_file())
-    if path.is_dir() and not parts:
-        raise InputError(
-            f"{file} is a folder with no .parquet file: give a CSV, xlsx or Parquet file"
-        )
-    return parts or [path]
+def _checked_folder(file: str, output: str) -> Folder:
+    if output == STANDARD:
+        raise InputError(f"{file} is a folder, and so is its filled copy: give -o FOLDER")
+    with reading_errors(file):
+        folder = list_folder(file)
+        present = parquet_files(output) if destinations.is_folder(output) else []
+    destinations.check_folder(output, [*folder.parts, *folder.copied], [file], present)
+    return folder
 
 
-def _is_empty(part: Path) -> bool:
-    """Spark and Dask write such parts."""
-    if part.suffix != ".parquet":
-        return False
-    import pyarrow.parquet
-
-    with suppress(OSError, ValueError):  # reading it then says what is wrong
-        return not pyarrow.parquet.read_metadata(part).num_rows
-    return False
+def _beside(output: str) -> Path | None:
+    """A folder with room for a copy of the output. The usual one may be held in memory."""
+    path = Path(output).resolve()
+    if output == STANDARD or (path.exists() and not path.is_file() and not path.is_dir()):
+        return None
+    return path if path.is_dir() else path.parent
 
 
-def _chunks(path: Path, reading: ReadOptions, resources: Resources) -> Iterator[Sheet]:
-    rows = min(max(resources.memory // _MEMORY_A_CHUNK_ROW, 100), _MOST_CHUNK_ROWS)
-    return read_chunks(path, reading, rows)
+def _size(file: str, resources: Resources) -> Size | None:
+    """None for what can be read only once, or only whole."""
+    with reading_errors(file):
+        if file == STANDARD or not (Path(file).is_file() or Path(file).is_dir()):
+            return None
+    return measure(file, enough=resources.memory // _MEMORY_A_BYTE)
+
+
+def _memory(size: Size, a_cell: int) -> int:
+    return max(size.bytes * _MEMORY_A_BYTE, size.cells * a_cell)
+
+
+def _row_memory(file: str, resources: Resources) -> int:
+    size = _size(file, resources)
+    assert size is not None
+    return max(1, _memory(size, _MEMORY_A_SAMPLED_CELL) // max(size.rows, 1))
+
+
+def _chunks(file: str, reading: ReadOptions, resources: Resources) -> Iterator[SourceSheet]:
+    rows = resources.memory // max(_row_memory(file, resources), _LEAST_MEMORY_A_CHUNK_ROW)
+    return read_chunks(file, reading, int(np.clip(rows, *_CHUNK_ROWS)))

@@ -1,16 +1,26 @@
 """The boundary between files or frames and everything else: columns in, fills out."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.errors import InputError
 from kernfill.storable import stored
 
 Holds = Literal["number", "date", "boolean", "text", "nothing"]
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With the characters that would steer a terminal, or reorder a line, spelled out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 @stored("guess")
@@ -27,7 +37,8 @@ class Guess:
 
     def __str__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""
-        return self.finding + reason + (f"; to change: {self.override}" if self.override else "")
+        override = f"; to change: {self.override}" if self.override else ""
+        return printable(self.finding + reason + override)
 
     def about(self, subject: str) -> "Guess":
         return replace(self, finding=f"{subject}: {self.finding}")
@@ -88,6 +99,26 @@ class Fill:
     labels for text."""
     holds: Holds
     """What the values are. It differs from the column's own only where that holds nothing."""
+    in_utc: bool = False
+    """Whether dates for a column with a time zone are in UTC, rather than on its clock."""
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Rows to insert. Their other cells are gaps. Positions past the columns are index levels."""
+
+    before: Ints
+    """(new,), sorted: the old row that each goes before; the number of rows for the end."""
+    like: Ints
+    """(new,): the old row that each takes the `copied` columns from."""
+    copied: tuple[int, ...]
+    times: dict[int, Floats]
+    """By column, (new,): their values, as `Sheet.instants` gives them."""
+
+    @property
+    def rows(self) -> Ints:
+        """Where they stand once they are inserted."""
+        return self.before + np.arange(len(self.before))
 
 
 class Sheet(ABC):
@@ -118,3 +149,26 @@ class Sheet(ABC):
     @abstractmethod
     def filled(self, fills: Sequence[Fill]) -> Any:
         """A file's bytes, or a frame of the same type, changed in these cells and nowhere else."""
+
+    @property
+    def index(self) -> "Sheet | None":
+        """A pandas index that is more than row numbers, with a column for each level."""
+        return None
+
+    def instants(self, position: int) -> Floats:
+        """(rows,): a column's values, but in UTC where they are times with a zone."""
+        return self.columns[position].values
+
+    def with_rows(self, added: NewRows) -> "Sheet":
+        """A longer sheet of the same format."""
+        raise InputError(
+            f"rows cannot be added to {self.source}: give a CSV or Parquet file, or a data frame"
+        )
+
+    def storable(self, fills: Sequence[Fill]) -> list[Fill]:
+        """The fills that their columns' types can hold. `guesses` then tells of the others."""
+        return [fill for fill in fills if len(fill.rows)]
+
+    def row_numbers(self, rows: Ints) -> Ints:
+        """Counted from 1 under the header. A long stretch of blank ones is only a few rows here."""
+        return rows + 1

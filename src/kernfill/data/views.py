@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernfill.arrays import Ints
+from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Column, Fill, Guess, Ids, Limits, Sheet
 from kernfill.data.labels import id_name
 from kernfill.errors import InputError
@@ -124,6 +124,19 @@ class RearrangedSheet(Sheet):
         self.original, self.columns, self.first_ids = original, columns, first_ids
         self.guesses = original.guesses
 
+    @property
+    def index(self) -> Sheet | None:
+        return self.original.index
+
+    def instants(self, position: int) -> Floats:
+        values, own = self.columns[position].values, position - (self.first_ids is not None)
+        return (
+            values if own < 0 else np.where(np.isnan(values), np.nan, self.original.instants(own))
+        )
+
+    def row_numbers(self, rows: Ints) -> Ints:
+        return self.original.row_numbers(rows)
+
     def ids(self, position: int) -> Ids:
         if self.first_ids is None:
             return self.original.ids(position)
@@ -185,7 +198,7 @@ class MeltedSheet(Sheet):
         return self.wide.filled(self.unmelted(fills))
 
 
-def sample_rows(source: str, chunks: Iterable[Sheet], most_cells: int, seed: int) -> Sheet:
+def sample_rows(source: str, chunks: Iterable[Sheet], most_rows: int, seed: int) -> Sheet:
     """A uniform sample of rows, in one pass: those with the lowest random tickets stay."""
     rng = np.random.default_rng(seed)
     columns: Sequence[Column] = ()
@@ -198,7 +211,7 @@ def sample_rows(source: str, chunks: Iterable[Sheet], most_cells: int, seed: int
         pairs = zip(columns, chunk.columns, strict=False)
         stacked = [stack_columns(old.name, [old, new], chunk.source) for old, new in pairs]
         tickets = np.append(tickets, rng.random(len(chunk.blank_rows)))
-        kept = np.sort(np.argsort(tickets)[: max(1, most_cells // len(chunk.names))])
+        kept = np.sort(np.argsort(tickets)[:most_rows])
         columns = [take_rows(column, kept) for column in stacked or chunk.columns]
         tickets, rows = tickets[kept], rows + len(chunk.blank_rows)
     if not rows:

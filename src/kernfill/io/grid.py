@@ -108,6 +108,11 @@ class Grid:
         return list((rows | {at: [*rows[at], "0"] for at in far if not self.blank[at]}).values())
 
 
+def blank_rows_note(first: str) -> Guess:
+    finding = f"blank rows, such as {first}, stay empty"
+    return Guess(finding, "they are taken for spacers, as they lack even an id", notable=True)
+
+
 def usual_width(widths: Sequence[int]) -> int:
     """The commonest number of fields; of equally common ones, the largest."""
     counts = Counter(widths)

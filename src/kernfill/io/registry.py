@@ -25,9 +25,18 @@ class Format:
     extra: str | None = None
     """The extra of kernfill that installs the reader's library."""
 
+    measurer: str | None = None
+    """As `reader`. `measurer(file, enough)` is its `Size`. With none, a file is never streamed."""
+
     def load_reader(self) -> Any:
+        return self._load(self.reader)
+
+    def load_measurer(self) -> Any:
+        return self.measurer and self._load(self.measurer)
+
+    def _load(self, name: str) -> Any:
         try:
-            return resolve_name(f"kernfill.io.{self.reader}")
+            return resolve_name(f"kernfill.io.{name}")
         except ModuleNotFoundError:
             if self.extra is None:
                 raise
@@ -50,14 +59,26 @@ def _instance(module: str, *classes: str) -> Callable[[object], bool]:
 
 FILES = [
     Format("xlsx", "workbook.sheet:read", _opens(b"PK\3\4"), (".xlsx", ".xlsm")),
-    Format("Parquet", "parquet:read", _opens(b"PAR1\x15"), (".parquet", ".pq")),
+    Format(
+        "Parquet",
+        "parquet:read",
+        _opens(b"PAR1\x15"),
+        (".parquet", ".pq"),
+        measurer="parquet:measure",
+    ),
 ]
 """The first that recognises a file reads it."""
-TEXT = Format("CSV", "delimited.reading:read", _opens(b""), (".csv", ".tsv", ".txt"))
+TEXT = Format(
+    "CSV",
+    "delimited.reading:read",
+    _opens(b""),
+    (".csv", ".tsv", ".txt"),
+    measurer="delimited.reading:measure",
+)
 """What any other file is taken for, unless it is one of the `_FOREIGN`."""
 TABLES = [
     Format("NumPy", "frames.numpy_array:ArraySheet", _instance("numpy", "ndarray")),
-    Format("pandas", "frames.pandas_frame:PandasSheet", _instance("pandas", "DataFrame")),
+    Format("pandas", "frames.pandas_frame:PandasSheet", _instance("pandas", "DataFrame", "Series")),
     Format("polars", "frames.polars_frame:PolarsSheet", _instance("polars", "DataFrame")),
     Format("Arrow", "frames.arrow_table:ArrowSheet", _instance("pyarrow", "Table", "RecordBatch")),
 ]
@@ -89,7 +110,7 @@ def table_format(data: object) -> Format:
             return known
     if is_a(data, "polars", "LazyFrame"):
         remedy = "call its collect() first"
-    elif is_a(data, "pandas", "Series") or is_a(data, "polars", "Series"):
+    elif is_a(data, "polars", "Series"):
         remedy = "call its to_frame() first"
     else:
         remedy = "give a path, a pandas, polars or Arrow table, or a two-dimensional NumPy array"

@@ -1,20 +1,31 @@
 """What the sheets of all formats share: a column is parsed when it is first asked for."""
 
 import gzip
+import io
+import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO, Any, Self
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import IO, Any, NamedTuple, Self, TypeAlias
 
-from kernfill.arrays import Bools
-from kernfill.data.column import Column, Fill, Ids, Sheet
+import numpy as np
+
+from kernfill.arrays import Bools, Floats
+from kernfill.data.coding import objects
+from kernfill.data.column import Column, Fill, Ids, NewRows, Sheet
 from kernfill.errors import InputError
+from kernfill.io import check
+from kernfill.io.cells.dates import DateFormat
 from kernfill.io.cells.distinct import Cells
 from kernfill.io.cells.formats import ColumnFormat, contradicted, guess_format
 from kernfill.io.cells.reading import Reading, read_cells
 from kernfill.io.options import SPECIMEN, Habits, ReadOptions
+
+Formats: TypeAlias = dict[tuple[int, str], ColumnFormat]
+"""By a column's position and name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,21 +36,39 @@ class File:
     zipped: bool = False
     original: bytes | None = None
     """Its own bytes if it is read whole, which come back when nothing is filled."""
+    part: str | None = None
+    """For a part of a folder, its name there."""
+    keys: Mapping[str, Any] = field(default_factory=dict)
+    """And the columns that its path gives, with their values."""
+
+
+class Size(NamedTuple):
+    """Of a table once it is in memory. An estimate will do."""
+
+    rows: int
+    cells: int
+    bytes: int
 
 
 class SourceSheet(Sheet):
-    """A format gives the `_cells` of a column, and its source `_filled`."""
+    """A format gives the `_cells` of a column, and its source `_filled`.
+
+    A filled file is read back and compared, cell by cell. A format that knows a faster way to do
+    just that overrides `read_back` and `difference`.
+    """
 
     file: File | None = None
     habits = Habits()
+    concatenates = False
+    """Whether filled chunks make a file just by following one another. If not, see `joined`."""
     has_nulls = False
     """Whether the source can mark a gap itself, so that its labels are all meant."""
 
     def __init__(self, source: str, names: Sequence[str], blank_rows: Bools, options: ReadOptions):
         super().__init__(source, names, blank_rows)
         self.options = options
-        self.formats: dict[int, ColumnFormat] = {}
-        """Each column's format, once some rows have shown it. The chunks of a file share them."""
+        self.formats: Formats = {}
+        """The chunks of a file share them."""
         self._readings: dict[int, Reading] = {}
 
     @abstractmethod
@@ -47,7 +76,7 @@ class SourceSheet(Sheet):
 
     @abstractmethod
     def _filled(self, fills: Sequence[Fill]) -> Any:
-        """Each of the fills has some rows."""
+        """Each of the fills has some rows, and is `storable`."""
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -72,17 +101,77 @@ class SourceSheet(Sheet):
     def ids(self, position: int) -> Ids:
         return self._cells(position).ids()
 
+    def instants(self, position: int) -> Floats:
+        reading = self.reading(position)
+        if reading.column.holds != "date" or not isinstance(reading.format.spelling, DateFormat):
+            return reading.column.values
+        # Texts are read on the clock of the format's example, and objects each on its own.
+        cells, spelling = self._cells(position), reading.format.spelling
+        example = Cells.of([spelling.example])
+        ahead = spelling.read(example) - replace(spelling, example="1970-01-01").read(example)
+        offsets = np.full(len(cells.originals), np.rint(ahead[0] * 1440) / 1440)
+        for code in np.flatnonzero(cells.objects).tolist():
+            own = cells.originals[code]
+            offset = own.utcoffset() if isinstance(own, datetime) else None
+            offsets[code] = offset / timedelta(days=1) if offset else 0
+        return reading.column.values - cells.spread(offsets, 0)
+
+    def time_fills(self, added: NewRows) -> list[Fill]:
+        """The times of new rows, on the clock of the rows that they are like."""
+        fills = []
+        for position, times in added.times.items():
+            column = self.columns[position]
+            ahead = np.nan_to_num((column.values - self.instants(position))[added.like])
+            spelled = self.is_spelled(position)
+            local = times + ahead if spelled else times
+            fills.append(Fill(position, added.rows, local, column.holds, in_utc=not spelled))
+        return fills
+
+    def cells(self, position: int) -> Cells:
+        return self._cells(position)
+
+    def is_spelled(self, position: int) -> bool:
+        """Whether the column's format must be guessed from its cells, as the source gives none."""
+        return True
+
+    def guessed_format(self, name: str, cells: Cells) -> ColumnFormat:
+        return guess_format(name, cells, self.options, self.habits, self.has_nulls)
+
     def filled(self, fills: Sequence[Fill]) -> Any:
-        fills = [fill for fill in fills if len(fill.rows)]
-        if not fills and self.file and self.file.original is not None:
+        fills = self.storable(fills)
+        if self.file is None:
+            return self._filled(fills)
+        if not fills and self.file.original is not None:
             return self.file.original
-        result = self._filled(fills)
-        return gzip.compress(result, 6, mtime=0) if self.file and self.file.zipped else result
+        cells, data = check.filled_cells(self, fills), self._filled(fills)
+        check.verify([self], [self.read_back(data)], [cells])
+        return gzip.compress(data, 6, mtime=0) if self.file.zipped else data
 
     @classmethod
     def joined(cls, chunks: Iterable[tuple[Self, Sequence[Fill]]]) -> Iterator[bytes]:
-        """The pieces of one file that holds these chunks, filled. Gzip members may just follow."""
-        return (sheet.filled(fills) for sheet, fills in chunks)
+        """The pieces of one file that holds these chunks, filled. By default there is just one."""
+        ((sheet, fills),) = chunks
+        yield sheet._filled(fills)
+
+    def read_back(self, data: bytes) -> "SourceSheet":
+        """What `_filled` gave, as a sheet."""
+        from kernfill.io.sources import sheets
+
+        assert self.file is not None
+        file = replace(self.file, stream=io.BytesIO(data), zipped=False, original=None)
+        return next(sheets(file, self.options, None))
+
+    def difference(self, after: Self, filled: check.Filled) -> str | None:
+        """What is not the same, but for the filled cells, in a sheet of the same names and rows."""
+        for position in range(len(self.names)):
+            typed = (
+                cells.spread(objects([(type(own), own) for own in cells.originals]), None)
+                for cells in (self._cells(position), after._cells(position))
+            )
+            changed = np.not_equal(*typed) & check.unfilled(self, filled, position)
+            if changed.any():
+                return check.changed_cell(self, position, int(np.argmax(changed)))
+        return None
 
     def _read(self, position: int) -> Reading:
         cells = self._cells(position)
@@ -90,15 +179,15 @@ class SourceSheet(Sheet):
         return read_cells(self.names[position], cells, form, self.options, self.place)
 
     def _format(self, position: int, cells: Cells) -> ColumnFormat:
-        name, form = self.names[position], self.formats.get(position)
-        if form is None or form.holds == "nothing":
-            form = guess_format(name, cells, self.options, self.habits, self.has_nulls)
-        elif option := contradicted(form, cells):
+        name = self.names[position]
+        form = self.formats.get((position, name))
+        if form is None:
+            return self.guessed_format(name, cells)
+        if option := contradicted(form, cells):
             raise InputError(
                 f"{self.source}, from {self.place(0)}: column {name!r} shows that its earlier rows "
                 f"were read the wrong way; run again with {option}"
             )
-        self.formats[position] = form
         return form
 
 
@@ -120,12 +209,16 @@ def damage_reported(source: str, what: str, remedy: str) -> Iterator[None]:
     """Libraries raise all kinds of errors on a damaged file."""
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except BaseException as error:
         # A panic in a Rust library is not an Exception, and has no class to import.
         if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
+        if re.search(
+            r"(?i)bad_alloc|[me]alloc of size|out of memory|not enough memory", str(error)
+        ):
+            raise MemoryError from None
         cause = str(error).partition("\n")[0][:100]
         raise InputError(
             f"{source} is a damaged or incomplete {what} ({cause}): {remedy}"

@@ -7,15 +7,15 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
-from kernfill.data.column import Fill, Sheet
 from kernfill.errors import InputError
 from kernfill.io import limits, registry
+from kernfill.io.folder import Folder, list_folder
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import File, SourceSheet
 
@@ -30,6 +30,11 @@ def read_sheet(source: Any, options: ReadOptions | None = None) -> SourceSheet:
     if not isinstance(source, str | os.PathLike):
         return cast(SourceSheet, registry.table_format(source).load_reader()(source, options))
     with reading_errors(name := source_name(source)):
+        if source != "-" and Path(source).is_dir():
+            from kernfill.io.parquet import FolderSheet
+
+            with opened(source) as files:
+                return FolderSheet(name, [next(sheets(file, options, None)) for file in files()])
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
         return read_bytes(name, data, options)
 
@@ -42,34 +47,42 @@ def read_bytes(name: str, data: bytes, options: ReadOptions) -> SourceSheet:
             while block := packed.read(2**24):
                 stream.write(block)
                 limits.check_unpacked(name, len(data), stream.tell())
-    (sheet,) = _sheets(File(name, stream, zipped, data), options, None)
+    (sheet,) = sheets(File(name, stream, zipped, data), options, None)
     return sheet
 
 
-def read_chunks(
-    path: str | os.PathLike[str], options: ReadOptions | None = None, rows: int = 100_000
-) -> Iterator[SourceSheet]:
-    """Sheets of at most `rows` rows, with one dialect and one format for each column.
-
-    A format that cannot be read in parts, such as a workbook, comes as one sheet.
-    """
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[Callable[[], Iterator[File]]]:
+    """Gives a way to go through a file, or the parts of a folder, as often as is needed."""
     with reading_errors(name := source_name(path)), ExitStack() as files:
-        stream: Any = (
-            sys.stdin.buffer if path == "-" else files.enter_context(Path(path).open("rb"))
-        )
-        if path == "-" or not stream.seekable():  # finding the encoding takes a pass of its own
+        if path != "-" and Path(path).is_dir():
+            yield partial(_parts, Path(path), list_folder(path))
+            return
+        stream: Any
+        stream = sys.stdin.buffer if path == "-" else files.enter_context(Path(path).open("rb"))
+        if path == "-" or not stream.seekable():
             pipe, stream = stream, files.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(pipe, stream)
         if zipped := _head(stream).startswith(GZIP):
             stream = gzip.GzipFile(fileobj=stream, mode="rb")
-        yield from _sheets(File(name, stream, zipped), options or ReadOptions(), rows)
+        yield lambda: iter([File(name, stream, zipped)])
 
 
-def filled_chunks(chunks: Iterable[tuple[Sheet, Sequence[Fill]]]) -> Iterator[bytes]:
-    """The pieces of the filled file, from all the sheets of `read_chunks` with their fills."""
-    remaining = iter(cast(Iterable[tuple[SourceSheet, Sequence[Fill]]], chunks))
-    for sheet, fills in remaining:
-        yield from sheet.joined(chain([(sheet, fills)], remaining))
+def format_of(file: File) -> registry.Format:
+    head = _head(file.stream)
+    found = registry.file_format(file.name, head)
+    archive = found is not registry.TEXT or head.startswith(GZIP) or head[257:262] == b"ustar"
+    if file.zipped and archive:
+        raise InputError(f"{file.name} has another archive inside its gzip: unpack it first")
+    if file.part and found.name != "Parquet":
+        raise InputError(f"{file.name} is not a whole Parquet file: copy or export it again")
+    return found
+
+
+def sheets(file: File, options: ReadOptions, rows: int | None) -> Iterator[SourceSheet]:
+    for sheet in format_of(file).load_reader()(file, options, rows):
+        sheet.file = file
+        yield sheet
 
 
 def source_name(path: str | os.PathLike[str]) -> str:
@@ -87,18 +100,14 @@ def reading_errors(name: str) -> Iterator[None]:
     except IsADirectoryError:
         raise InputError(f"{name} is a folder: give a CSV, xlsx or Parquet file") from None
     except OSError as error:
-        raise InputError(f"cannot read {name}: {(error.strerror or str(error)).lower()}") from None
+        cause = (error.strerror or str(error)).lower()
+        raise InputError(f"cannot read {error.filename or name}: {cause}") from None
 
 
-def _sheets(file: File, options: ReadOptions, rows: int | None) -> Iterator[SourceSheet]:
-    head = _head(file.stream)
-    found = registry.file_format(file.name, head)
-    archive = found is not registry.TEXT or head.startswith(GZIP) or head[257:262] == b"ustar"
-    if file.zipped and archive:
-        raise InputError(f"{file.name} has another archive inside its gzip: unpack it first")
-    for sheet in found.load_reader()(file, options, rows):
-        sheet.file = file
-        yield sheet
+def _parts(root: Path, folder: Folder) -> Iterator[File]:
+    for part, keys in folder.parts.items():
+        with (root / part).open("rb") as stream:
+            yield File(str(root / part), stream, part=part, keys=keys)
 
 
 def _head(stream: IO[bytes]) -> bytes:

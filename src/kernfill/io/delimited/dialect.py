@@ -14,14 +14,25 @@ from kernfill.io.options import WHITESPACE
 _NAMES = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma", "::": "::"}
 _EXCEL_HINT = re.compile(rb'"?sep=([^\w\r\n"])"?[,;]*[\r\n]')
 _ONE_DECIMAL_COMMA = re.compile(rb"[^,]*|[-+<>]?[\d.]+,\d+\s?\D{0,8}")
-_SAMPLE_BYTES = 2**16
+_SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 2**16, 2**22
+"""The larger holds two lines of the widest table, and keeps the refusal of a longer line quick."""
+
+
+def _sample(data: bytes) -> tuple[bytes, bool]:
+    """Enough of the first lines to judge by, and whether the last of them counts without an end."""
+    start, size = re.match(rb"[\r\n]*+", data).end(), _SAMPLE_BYTES  # type: ignore[union-attr]
+    while True:
+        sample = data[start : start + size]
+        lines = max(sample.count(b"\n"), sample.count(b"\r"))
+        if start + size >= len(data) or lines >= 30 or size >= _MOST_SAMPLE_BYTES:
+            return sample[: None if lines else _SAMPLE_BYTES], start + size >= len(
+                data
+            ) or not lines
+        size *= 4
 
 
 def guess_dialect(data: bytes, given: str | None) -> tuple[Dialect, tuple[Guess, ...]]:
-    size = _SAMPLE_BYTES  # the first lines: enough of them to judge by, even if they are long
-    while size < len(data) and max(data.count(b"\n", 0, size), data.count(b"\r", 0, size)) < 30:
-        size *= 4
-    sample, final = data[:size], size >= len(data)
+    sample, final = _sample(data)
     hint = _EXCEL_HINT.match(sample)
     if given is None and hint and hint[1].isascii():
         given = hint[1].decode()
@@ -29,9 +40,11 @@ def guess_dialect(data: bytes, given: str | None) -> tuple[Dialect, tuple[Guess,
         return _refined(sample, given, final).dialect, ()
     tried = [_refined(sample, mark, final) for mark in _NAMES if mark.encode() in sample]
     best = max(tried, key=_evenness, default=None)
-    if best is None or _evenness(best) <= 0 or _is_one_column(sample, best):
-        spaced = [_refined(sample, mark, final) for mark in (WHITESPACE, " ")]
-        best = next(filter(_is_spaced, spaced), None)
+    if best is not None and (_evenness(best) <= 0 or _is_one_column(sample, best)):
+        best = None
+    if best is None or _widths(best)[:1] in ([], [1]):  # commas under names that have none
+        spaced = (_refined(sample, mark, final) for mark in (WHITESPACE, " "))
+        best = next(filter(_is_spaced, spaced), best)
     if best is None:
         guess = Guess("there is one column", "no separator splits the lines evenly", "--separator")
         return _refined(sample, None, final).dialect, (guess,)

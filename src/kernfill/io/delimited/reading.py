@@ -1,5 +1,6 @@
 """Read a delimited text, whole or a few rows at a time."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,14 +11,16 @@ from kernfill.errors import InputError
 from kernfill.io import grid, limits
 from kernfill.io.delimited.dialect import guess_dialect
 from kernfill.io.delimited.encoding import check_is_table, guess_encoding
+from kernfill.io.delimited.header import Header
 from kernfill.io.delimited.records import Dialect, Records, line_ends, scan
-from kernfill.io.delimited.sheet import DelimitedSheet, Header
+from kernfill.io.delimited.sheet import DelimitedSheet
 from kernfill.io.options import ReadOptions
-from kernfill.io.sheet import File
+from kernfill.io.sheet import File, Size
 
 BLOCK_BYTES = 2**22
 HEAD_BYTES = 2**23
-"""At least so much of the file decides the format of each column."""
+"""At least so much of the file decides its dialect and header."""
+_MEASURED_BYTES = 2**20
 
 
 def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[DelimitedSheet]:
@@ -40,6 +43,17 @@ def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[Delimit
     yield from _chunks(header, records, header.body, text, rows)
     while not text.ended:
         yield from _chunks(header, text.records(dialect, rows), 0, text, rows)
+
+
+def measure(file: File, enough: int) -> Size:
+    """The first lines stand for all. A gzip file is unpacked for as long as it may be small."""
+    head = file.stream.read(_MEASURED_BYTES)
+    size = len(head) if file.zipped else file.stream.seek(0, os.SEEK_END)
+    while file.zipped and size <= enough and (block := file.stream.read(BLOCK_BYTES)):
+        size += len(block)
+    lines = list(filter(None, head.splitlines()))
+    cells = len(lines) + max(map(head.count, (b",", b";", b"\t", b"|")))
+    return Size(len(lines) * size // max(len(head), 1), cells * size // max(len(head), 1), size)
 
 
 class _Text:
@@ -89,8 +103,6 @@ def _chunks(
             f"{text.source} has a header on line {records.line_of(max(body - 1, 0))} but no rows "
             "below it: check the export, or --header-line"
         )
-    if not text.lines_before and len(spacers) > rows:
-        DelimitedSheet(header, records, body, spacers).settle_formats()
     for start in range(0, max(len(spacers), 1), rows):
         closing = start + rows >= len(spacers)
         opening = body + start if start else 0

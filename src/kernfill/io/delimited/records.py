@@ -14,7 +14,9 @@ from kernfill.io.options import WHITESPACE
 
 _BLOCK = 2**22
 """Bytes scanned at a time, so that the temporary arrays stay in the cache."""
-_LINE_FEED, _RETURN, _SPACE, _TAB = b"\n\r \t"
+VOID_BYTES = 2**14
+"""So many bytes of blank lines are one record, so that millions of them cost next to nothing."""
+_LINE_FEED, _RETURN = b"\n\r"
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ class Dialect:
             return re.sub(r'\\([\\"])', r"\1", inner[1:-1])
         return inner[1:-1].replace(2 * self.quote, self.quote)
 
+    @cached_property
+    def _special(self) -> frozenset[str]:
+        return frozenset((self.separator_bytes.decode() or ",;\t") + self.quote + "\r\n")
+
     def quoted(self, text: str, always: bool) -> str:
-        special = (self.separator_bytes.decode() or ",;\t") + self.quote + "\r\n"
-        if not always and set(special).isdisjoint(text):
+        if not always and self._special.isdisjoint(text):
             return text
         if self.backslash:
             return '"' + re.sub(r'([\\"])', r"\\\1", text) + '"'
@@ -87,7 +92,8 @@ class Records:
                 f"{source}, line {self.line(self.unclosed)}: a quote opens and is not closed; "
                 'close it, and write a quote inside quotes twice ("")'
             )
-        for field in np.flatnonzero(np.diff(self.marks) > limits.MAX_FIELD_BYTES + 1).tolist():
+        long = len(self) and np.diff(self.marks[self.firsts]).max() > limits.MAX_FIELD_BYTES
+        for field in np.flatnonzero(long and np.diff(self.marks) > limits.MAX_FIELD_BYTES + 1):
             raise limits.field_too_long(source, self.line(int(self.marks[field]) + 1))
         return self
 
@@ -132,6 +138,8 @@ class Records:
             at = np.minimum(bounds[suspects] + depth, bounds[suspects + 1] - 1)
             suspects = suspects[is_nothing[buffer[at]]]
         blank = np.zeros(len(self), bool)
+        short = bounds[suspects + 1] - bounds[suspects] <= 2  # too short for three quotes
+        blank[suspects[short]], suspects = True, suspects[~short]
         quote = self.dialect.quote.encode()
         spans = map(slice, bounds[suspects].tolist(), bounds[suspects + 1].tolist())
         texts = map(self.data.__getitem__, spans)
@@ -151,6 +159,7 @@ def scan(data: bytes, dialect: Dialect, final: bool = True) -> Records:
     quotes, unclosed = _quotes(data, dialect)
     size = len(data) if unclosed is None else unclosed
     separators = _long_separators(data, dialect)
+    mergeable = _first_void(data, dialect, final)
     marks, closers, count = [np.array([-1], index_type)], [np.zeros(1, np.intp)], 1
     for start in range(0, size, _BLOCK):
         end = min(start + _BLOCK, size)
@@ -166,6 +175,8 @@ def scan(data: bytes, dialect: Dialect, final: bool = True) -> Records:
             is_mark[separators[first:last] - start] = True
         elif dialect.separator is not None:
             is_mark |= block == ord(dialect.separator)
+        for first, last in _voids(data, range(max(start, mergeable), end, VOID_BYTES), dialect):
+            is_mark[first + 1 - start : last - start] = False
         found = np.flatnonzero(is_mark)
         if len(quotes):
             before, after = np.searchsorted(quotes, [start, end])
@@ -177,6 +188,24 @@ def scan(data: bytes, dialect: Dialect, final: bool = True) -> Records:
         closers.append(np.array([count]))
         marks.append(np.array([len(data)], index_type))
     return Records(data, dialect, np.concatenate(marks), np.concatenate(closers), unclosed)
+
+
+def _first_void(data: bytes, dialect: Dialect, final: bool) -> int:
+    """From where blank lines may be merged. With one column they are gaps, but for the last."""
+    if any(mark in data for mark in dialect.separator_bytes):
+        return 0
+    return len(data.rstrip()) + 1 if final and data[-VOID_BYTES:].isspace() else len(data)
+
+
+def _voids(data: bytes, pages: range, dialect: Dialect) -> Iterator[tuple[int, int]]:
+    """The first and last line feed of each page that holds nothing."""
+    nothing = dialect.separator_bytes + b" \t\r\n"
+    for page in pages:
+        end = page + VOID_BYTES
+        if end > pages.stop or data[page] not in nothing or data[page:end].translate(None, nothing):
+            continue
+        if (first := data.find(b"\n", page, end)) >= 0:
+            yield first, data.rfind(b"\n", page, end)
 
 
 def _long_separators(data: bytes, dialect: Dialect) -> Ints | None:

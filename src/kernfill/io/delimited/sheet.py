@@ -1,24 +1,25 @@
-"""The table in a delimited text, as a sheet."""
+"""A delimited text, or some of its rows, as a sheet."""
 
 import io
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Ints
-from kernfill.data.column import Fill, Guess
-from kernfill.errors import InputError, counted
-from kernfill.io import limits
+from kernfill.data.coding import objects
+from kernfill.data.column import Fill, Guess, NewRows
+from kernfill.errors import InputError
+from kernfill.io import check
 from kernfill.io.cells.distinct import Cells, factorize
-from kernfill.io.cells.formats import ColumnFormat, habits_of
-from kernfill.io.cells.reading import as_texts
-from kernfill.io.delimited.encoding import Encoding
-from kernfill.io.delimited.records import Records
-from kernfill.io.grid import SAMPLE_COLUMNS, SAMPLE_ROWS, Grid, is_remark
-from kernfill.io.options import WHITESPACE, ReadOptions
+from kernfill.io.cells.missing import AMONG_NUMBERS
+from kernfill.io.cells.reading import Reading, as_texts, read_cells
+from kernfill.io.delimited.header import Header
+from kernfill.io.delimited.records import VOID_BYTES, Records, scan
+from kernfill.io.options import WHITESPACE, tokens_for
 from kernfill.io.sheet import SourceSheet
 
 SMALL_BYTES = 2**21
@@ -27,97 +28,29 @@ _BATCH = 2**16
 """Fields replaced at a time: each takes a Python object meanwhile."""
 
 
-class Header:
-    """Everything that the first records decide, and that all chunks share."""
-
-    def __init__(self, source: str, records: Records, encoding: Encoding, options: ReadOptions):
-        limits.check_columns(source, int(records.widths.max(initial=0)))
-        self.source, self.encoding, self.options = source, encoding, options
-        self.formats: dict[int, ColumnFormat] = {}
-        grid, hinted = self._grid(records), records.data[:5].lstrip(b'"').startswith(b"sep=")
-        top, self.body, self.guesses = grid.head(options.header_line, start=int(hinted))
-        filled = self.body + np.flatnonzero(~records.blank[self.body :])
-        if top is None:
-            names = [str(number + 1) for number in range(records.widths[filled[0]])]
-        elif _lacks_corner(records, filled, names := records.row(top, encoding.working)):
-            names.insert(0, "")
-            finding = "the first column holds the names of the rows"
-            self.guesses.insert(0, Guess(finding, "the header has one field fewer than every row"))
-        while len(names) > 1 and not names[-1] and _is_empty(records, filled, len(names) - 1):
-            names.pop()  # each line ends with a separator
-        cells = Cells.of(text for row in filled[:SAMPLE_ROWS].tolist() for text in grid.row(row))
-        self.names, self.habits = names, habits_of(cells, records.dialect.separator)
-
-    def _grid(self, records: Records) -> Grid:
-        row = partial(records.row, encoding=self.encoding.working, most=SAMPLE_COLUMNS)
-        return Grid(self.source, "line", records.line_of, row, records.blank)
-
-    def data_rows(self, records: Records, body: int, last: bool) -> tuple[Bools, list[Guess]]:
-        """Which records, from `body` to the table's end, are spacers. Refuses a ragged one."""
-        width, spacers = len(self.names), records.blank[body:].copy()
-        guesses: list[Guess] = []
-        if width == 1:
-            # With one column an empty line is a gap; but at the end of the file, only "" is.
-            starts, ends = records.spans(np.arange(body, len(records)), 0)
-            content = np.flatnonzero(~spacers | (ends - starts == 2))
-            spacers = np.zeros(content.max(initial=-1) + 1 if last else len(spacers), bool)
-        elif last:
-            end, guesses = self._grid(records).end(body, width)
-            spacers = spacers[: end - body]
-
-        widths = records.widths[body : body + len(spacers)]
-        ragged = ~spacers & (widths < width)
-        longer = np.flatnonzero(~spacers & (widths > width))
-        if len(longer):
-            # Separators left over at the end of a line do no harm.
-            starts = records.spans(body + longer, width)[0]
-            ends = records.spans(body + longer, widths[longer] - 1)[1]
-            separators = (widths[longer] - width - 1) * records.dialect.separator_length
-            ragged[longer[ends - starts > separators]] = True
-        for row in np.flatnonzero(ragged).tolist():
-            fields = records.row(body + row, self.encoding.working)
-            if is_remark(fields):
-                spacers[row] = True
-            elif len(fields) < width or any(fields[width:]):
-                remedy = "add the missing separators"
-                if len(fields) > width:
-                    remedy = "put quotes around a value that holds the separator"
-                raise InputError(
-                    f"{self.source}, line {records.line_of(body + row)}: "
-                    f"{counted(len(fields), 'field')}, but the table has "
-                    f"{counted(width, 'column')}; {remedy}, or check --separator and --header-line"
-                )
-        return spacers, guesses
-
-
-def _lacks_corner(records: Records, filled: Ints, names: list[str]) -> bool:
-    """R leaves out the name above the names of the rows."""
-    if len(filled) < 2 or np.any(records.widths[filled] != len(names) + 1):
-        return False
-    row_names = list(records.fields(filled[:SAMPLE_ROWS], 0))
-    return len(set(row_names)) == len(row_names) and not _is_empty(records, filled, len(names))
-
-
-def _is_empty(records: Records, filled: Ints, position: int) -> bool:
-    fields = records.fields(filled[records.widths[filled] > position], position)
-    return not any(field.strip(b'" \t') for field in fields)
-
-
 class DelimitedSheet(SourceSheet):
+    concatenates = True
+
     def __init__(self, header: Header, records: Records, body: int, spacers: Bools) -> None:
         """The rows are the records from `body` on, one for each of `spacers`."""
         super().__init__(header.source, header.names, spacers, header.options)
-        self.habits, self.formats = header.habits, header.formats
+        self.habits, self._header = header.habits, header
         self._encoding, self._records, self._body = header.encoding, records, body
         self._rows = np.flatnonzero(~spacers)
+        self._meant: dict[int, frozenset[str]] = {}
+        """By column, the tokens for missing that quotes mark as values."""
 
     def place(self, row: int) -> str:
         return f"line {self._records.line_of(self._body + row)}"
 
-    def settle_formats(self) -> None:
-        """Let these rows decide the formats, for all the chunks that share the header."""
-        for position in range(len(self.names)):
-            self._format(position, self._cells(position))
+    def row_numbers(self, rows: Ints) -> Ints:
+        records, skipped = self._records, np.zeros(len(self.blank_rows), np.intp)
+        blank = self._body + np.flatnonzero(self.blank_rows)
+        starts, ends = (records.marks[records.firsts[blank + end]] for end in (0, 1))
+        for at in np.flatnonzero(ends - starts > VOID_BYTES // 2).tolist():
+            text = records.data[starts[at] + 1 : ends[at]]
+            skipped[blank[at] - self._body] = text.count(b"\n")
+        return rows + 1 + np.cumsum(skipped)[rows]
 
     def _cells(self, position: int) -> Cells:
         dialect = self._records.dialect
@@ -125,11 +58,105 @@ class DelimitedSheet(SourceSheet):
         texts = [field.decode(self._encoding.working, "replace") for field in fields]
         joined = "".join(texts)
         if dialect.padded or dialect.quote in joined or "\0" in joined:
-            texts, merged = factorize([dialect.unquoted(text.rstrip("\0")) for text in texts])
+            inner = [dialect.unquoted(text.rstrip("\0")) for text in texts]
+            texts, merged = factorize(self._without_bare_gaps(position, texts, inner))
             found = merged[found]
         codes = np.full(len(self.blank_rows), -1)
         codes[self._rows] = found
         return Cells(texts, codes, only_strings=True)
+
+    def _without_bare_gaps(self, position: int, fields: list[str], texts: list[str]) -> list[str]:
+        """Where gaps are written without quotes, "NA" is a value. Its bare twin becomes empty."""
+        quoted = {
+            text.strip()
+            for field, text in zip(fields, texts, strict=True)
+            if len(field) > len(text)
+            and text.strip().lower() in AMONG_NUMBERS
+            and field.lstrip().startswith(self._records.dialect.quote)
+        }
+        quoted -= {"", *tokens_for(self.names[position], self.options.na)}
+        if not quoted or not self._header.has_bare_gaps(self._records):
+            return texts
+        self._meant[position] = frozenset(quoted)
+        pairs = zip(fields, texts, strict=True)
+        return ["" if field.strip() in quoted else text for field, text in pairs]
+
+    def _read(self, position: int) -> Reading:
+        name, cells = self.names[position], self._cells(position)
+        form, meant = self._format(position, cells), self._meant.get(position)
+        if not meant:
+            return read_cells(name, cells, form, self.options, self.place)
+        if form.holds in ("text", "nothing"):
+            form = replace(form, holds="text", missing_labels=form.missing_labels - meant)
+        else:  # among numbers it is no value, but no gap either
+            named = np.append(np.isin(cells.texts, list(meant)), True)
+            kept = np.flatnonzero(~named)
+            codes = np.where(named[cells.codes], -1, np.searchsorted(kept, cells.codes))
+            cells = Cells(
+                [cells.originals[code] for code in kept.tolist()], codes, only_strings=True
+            )
+        token = min(meant)
+        reason = "it has quotes, and the file's gaps have none"
+        guess = Guess(f'"{token}" is not a gap', reason, f"--na '{name}={token}'", notable=True)
+        form = replace(form, guesses=(*form.guesses, guess))
+        return read_cells(name, cells, form, self.options, self.place)
+
+    def with_rows(self, added: NewRows) -> "DelimitedSheet":
+        records, dialect, data = self._records, self._records.dialect, self._records.data
+        like, spaced = self._body + added.like, dialect.separator in (WHITESPACE, " ")
+        gap = b" " * dialect.padded + b"NA" * spaced
+        fields = np.full((len(like), int(records.widths[like].max(initial=0))), gap, object)
+        for position in added.copied:
+            fields[:, position] = list(records.fields(like, position))
+        for fill in self.time_fills(added):
+            fields[:, fill.position] = self._edits(replace(fill, rows=added.like))[2]
+        separator = b" " if spaced else dialect.separator_bytes
+        found = re.search(rb"\r\n|\r|\n", data[records.offset(self._body) - 2 :][: 2**16])
+        ending = found[0] if found else b"\n"
+        places = np.array([records.offset(self._body + row) for row in added.before.tolist()], int)
+        # A last line without an end stays so.
+        open_end = (places == len(data)) & (data[-1] not in b"\r\n")
+        lines = [separator.join(row) for row in fields.tolist()]
+        lines = [
+            ending + own if last else own + ending
+            for own, last in zip(lines, open_end, strict=True)
+        ]
+        longer = scan(_replaced(data, places, places, objects(lines)), dialect)
+        spacers = np.insert(self.blank_rows, added.before, False)
+        if self.row_numbers(np.array([len(self.blank_rows) - 1])) != len(self.blank_rows):
+            raise InputError(
+                f"rows cannot be added to {self.source}: remove its thousands of blank lines"
+            )
+        sheet = DelimitedSheet(self._header, longer, self._body, spacers)
+        sheet.file, sheet.guesses = self.file and replace(self.file, original=None), self.guesses
+        sheet.formats = {key: self.reading(key[0]).format for key in enumerate(self.names)}
+        return sheet
+
+    def read_back(self, data: bytes) -> "DelimitedSheet":
+        if not self._records.lines_before:
+            data = data.removeprefix(self._encoding.mark)
+        if not self._encoding.direct:
+            data = data.decode(self._encoding.name).encode()
+        records = scan(data, self._records.dialect)
+        return DelimitedSheet(self._header, records, self._body, self.blank_rows)
+
+    def difference(self, after: Self, filled: check.Filled) -> str | None:
+        """The same fields in the same lines, and the same bytes outside the filled ones."""
+        old, new = self._records, after._records
+        # Long runs of blank lines are merged by where they lie, so only the others correspond.
+        was, now = (np.flatnonzero(~own.blank | (len(self.names) == 1)) for own in (old, new))
+        if len(self.names) == 1:  # whose gaps are blank lines
+            was, now = (own[: self._body + len(self.blank_rows)] for own in (was, now))
+        if not np.array_equal(old.widths[was], new.widths[now]):
+            return "where its fields and lines end"
+        moved = np.zeros(len(old), np.intp)
+        moved[was] = new.firsts[now]
+        pieces = []
+        for records, firsts in ((old, old.firsts), (new, moved)):
+            fields = [firsts[self._body + rows] + at for at, rows in filled.items()]
+            pieces.append(_outside(records, np.sort(np.concatenate([np.arange(0), *fields]))))
+        same = all(map(np.array_equal, *pieces))
+        return None if same else "a field that is no gap"
 
     def _filled(self, fills: Sequence[Fill]) -> bytes:
         data = self._records.data
@@ -149,7 +176,8 @@ class DelimitedSheet(SourceSheet):
             lengths = [len(field.lstrip(b" \t")) for field in records.fields(rows, fill.position)]
             starts, padding = ends - np.array(lengths, np.intp), ""
         always = self._all_quoted(fill)
-        texts = [padding + records.dialect.quoted(text, always) for text in texts]
+        meant = self._meant.get(fill.position, ())
+        texts = [padding + records.dialect.quoted(text, always or text in meant) for text in texts]
         try:
             "".join(texts).encode(self._encoding.name)
         except UnicodeEncodeError as error:
@@ -200,3 +228,15 @@ def _replaced(data: bytes, starts: Ints, ends: Ints, fields: NDArray[Any]) -> by
         result.write(b"".join(pieces))
     result.write(memoryview(data)[done:])
     return result.getvalue()
+
+
+def _outside(records: Records, fields: Ints) -> Iterator[NDArray[np.uint8]]:
+    """The bytes that are in none of these fields, which are in order, a stretch at a time."""
+    buffer, done = np.frombuffer(records.data, np.uint8), 0
+    for first in range(0, len(fields), _BATCH):
+        batch = fields[first : first + _BATCH]
+        edges = np.column_stack([records.marks[batch] + 1, records.marks[batch + 1]]).ravel()
+        outside = np.repeat(np.arange(len(edges)) % 2 == 0, np.diff(edges, prepend=done))
+        yield buffer[done : edges[-1]][outside]
+        done = edges[-1]
+    yield buffer[done:]

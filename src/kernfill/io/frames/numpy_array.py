@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from kernfill.arrays import Ints
 from kernfill.data.column import Fill
 from kernfill.errors import InputError
 from kernfill.io.frames.sheet import FrameSheet
@@ -28,12 +29,27 @@ class ArraySheet(FrameSheet):
         null = np.ma.getmaskarray(self.frame[:, position]).reshape(-1)
         return from_numpy(np.asarray(self.frame)[:, position], null)
 
-    def _filled(self, fills: Sequence[Fill]) -> Any:
+    def _objects(self, position: int) -> Any:
+        return np.asarray(self.frame)[:, position].astype(object)
+
+    def _taken(self, orders: Sequence[Ints]) -> Any:
+        if type(self.frame) is not np.ndarray or self.frame.dtype.kind not in "fO":
+            return None
+        padded = np.insert(self.frame, len(self.frame), np.nan, axis=0)
+        return np.take_along_axis(padded, np.column_stack(orders), axis=0)
+
+    def _filled_frame(self, fills: Sequence[Fill]) -> Any:
         dtype = self.frame.dtype
         news = [np.asarray(self._filled_column(fill).take(fill.rows)) for fill in fills]
         news = [new.astype(str) if dtype.kind in "UT" else new for new in news]
         # Moments and long doubles hold any fill, though Arrow has handed it back in another type.
         wider = {new.dtype for new in news if dtype.kind not in "mM" and dtype.char != "g"}
+        if (
+            dtype.kind in "iu"
+            and wider - {dtype}
+            and np.abs(self.frame.astype(float)).max() > 2**53
+        ):
+            wider = {np.dtype(object)}  # all columns share one type, and floats would lose digits
         result = self.frame.astype(np.result_type(dtype, *wider))
         if isinstance(result, np.ma.MaskedArray):
             result.unshare_mask().soften_mask()

@@ -1,17 +1,19 @@
 """pandas frames. Columns and rows are addressed by position, so any names and index will do."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernfill.data.column import Fill
+from kernfill.arrays import Floats, Ints
+from kernfill.data.column import Fill, NewRows
 from kernfill.io.cells.distinct import frozen
-from kernfill.io.frames.arrow_columns import whole
-from kernfill.io.frames.arrow_table import from_arrow, to_arrow
+from kernfill.io.frames.arrow_arrays import plain
+from kernfill.io.frames.arrow_table import can_have, from_arrow, to_arrow
 from kernfill.io.frames.numpy_array import TYPED_KINDS, from_numpy
 from kernfill.io.frames.sheet import Coded, FrameSheet
 from kernfill.io.options import ReadOptions
@@ -19,7 +21,70 @@ from kernfill.io.options import ReadOptions
 
 class PandasSheet(FrameSheet):
     def __init__(self, frame: Any, options: ReadOptions) -> None:
+        self._given_series = frame if isinstance(frame, pd.Series) else None
+        frame = frame if self._given_series is None else frame.to_frame()
         super().__init__("the data frame", frame, list(frame.columns), options)
+        self._plain_dtypes: dict[int, Any] = {}
+        """Of the columns that became nullable for the sake of new rows."""
+
+    @property
+    def index(self) -> "PandasSheet | None":
+        index = self.frame.index
+        if index.nlevels == 1 and index.name is None and index.dtype.kind in "iu":
+            return None
+        levels = [index.get_level_values(level) for level in range(index.nlevels)]
+        levels = [own.to_timestamp() if isinstance(own, pd.PeriodIndex) else own for own in levels]
+        names = ["index" if name is None else name for name in index.names]
+        frame = pd.DataFrame({at: own.array for at, own in enumerate(levels)})
+        return PandasSheet(frame.set_axis(names, axis=1), self.options)
+
+    def instants(self, position: int) -> Floats:
+        series = self.frame.iloc[:, position]
+        if not isinstance(series.dtype, pd.DatetimeTZDtype):
+            return super().instants(position)
+        return PandasSheet(series.dt.tz_convert(None), self.options).columns[0].values
+
+    def with_rows(self, added: NewRows) -> "PandasSheet":
+        width, dtypes = len(self.names), list(self.frame.dtypes)
+        times = {at: own for at, own in added.times.items() if at < width}
+        zoned = [at for at in times if isinstance(dtypes[at], pd.DatetimeTZDtype)]
+        in_utc = self.frame.copy()
+        for at in zoned:
+            in_utc.isetitem(at, in_utc.iloc[:, at].dt.tz_convert(None))
+        longer = FrameSheet.with_rows(self._of(in_utc), replace(added, times=times))
+        assert isinstance(longer, PandasSheet)
+        for at in zoned:
+            utc = longer.frame.iloc[:, at].dt.tz_localize("UTC")
+            longer.frame.isetitem(at, utc.dt.tz_convert(dtypes[at].tz))
+        if (index := self.index) is not None:
+            times = {at - width: own for at, own in added.times.items() if at >= width}
+            copied = tuple(set(range(len(index.names))) - set(times))
+            levels = index.with_rows(replace(added, copied=copied, times=times)).filled([])
+            longer.frame.index = _index_like(levels, self.frame.index)
+        longer._plain_dtypes = {at: own for at, own in enumerate(dtypes) if _lacks_nulls(own)}
+        return longer
+
+    def _taken(self, orders: Sequence[Ints]) -> Any:
+        columns = {}
+        for position, order in enumerate(orders):
+            series = self.frame.iloc[:, position]
+            array = pd.array(series.to_numpy()) if _lacks_nulls(series.dtype) else series.array
+            columns[position] = pd.Series(array.take(order, allow_fill=True))
+        frame = pd.DataFrame(columns).set_axis(self.frame.columns, axis=1)
+        frame.attrs = self.frame.attrs
+        return frame
+
+    def _filled(self, fills: Sequence[Fill]) -> Any:
+        result = self._filled_frame(fills)
+        for position, dtype in self._plain_dtypes.items():
+            series = result.iloc[:, position]
+            if not series.hasnans and getattr(series.dtype, "numpy_dtype", None) == dtype:
+                result.isetitem(position, series.astype(dtype))
+        return (
+            result
+            if self._given_series is None
+            else result.iloc[:, 0].rename(self._given_series.name)
+        )
 
     def _column(self, position: int) -> Any:
         series = self.frame.iloc[:, position]
@@ -33,15 +98,39 @@ class PandasSheet(FrameSheet):
         if isinstance(series.dtype, pd.ArrowDtype):
             return from_arrow(series.array.__arrow_array__())
         typed = isinstance(series.dtype, pd.StringDtype) or series.dtype.kind in TYPED_KINDS
-        return whole(pa.array(series)) if typed else series.to_numpy(object)
+        return plain(pa.array(series)) if typed else series.to_numpy(object)
 
-    def _filled(self, fills: Sequence[Fill]) -> Any:
+    def _objects(self, position: int) -> Any:
+        series = self.frame.iloc[:, position]
+        return None if isinstance(series.dtype, pd.ArrowDtype) else series.to_numpy(object)
+
+    def _can_have(self, position: int, categories: Sequence[Hashable]) -> bool:
+        array = self.frame.iloc[:, position].array
+        arrow = isinstance(array.dtype, pd.ArrowDtype)
+        return not arrow or can_have(array.__arrow_array__(), categories)
+
+    def _filled_frame(self, fills: Sequence[Fill]) -> Any:
         result = self.frame.copy()
         for fill in fills:
             series = _series(self._filled_column(fill), result.iloc[:, fill.position])
             result.isetitem(fill.position, series.set_axis(result.index))
         # Setting many columns one by one leaves a frame in pieces, which a copy joins.
         return result.copy() if len(fills) > 50 else result
+
+
+def _lacks_nulls(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iub"
+
+
+def _index_like(levels: Any, old: Any) -> Any:
+    """From a frame with a column for each level."""
+    arrays = []
+    for level in range(old.nlevels):
+        own, like = pd.Index(levels.iloc[:, level]), old.get_level_values(level)
+        arrays.append(own.to_period(like.freq) if isinstance(like, pd.PeriodIndex) else own)
+    if isinstance(old, pd.MultiIndex):
+        return pd.MultiIndex.from_arrays(arrays, names=old.names)
+    return arrays[0].rename(old.name)
 
 
 def _series(new: Any, old: Any) -> Any:
@@ -68,5 +157,5 @@ def _series(new: Any, old: Any) -> Any:
         return old.where(local == old.dt.tz_localize(None), zoned)
     if isinstance(dtype, np.dtype):
         return new.to_pandas()
-    same = new.type == whole(pa.array(old.iloc[:0])).type
+    same = new.type == plain(pa.array(old.iloc[:0])).type
     return pd.Series(dtype.__from_arrow__(new)) if same else new.to_pandas().convert_dtypes()

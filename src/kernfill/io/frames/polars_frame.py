@@ -1,10 +1,11 @@
 """polars frames, whose columns are Arrow's underneath."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import polars as pl
 
+from kernfill.arrays import Ints
 from kernfill.data.coding import objects
 from kernfill.data.column import Fill
 from kernfill.io.frames.arrow_table import from_arrow, to_arrow
@@ -18,24 +19,45 @@ class PolarsSheet(FrameSheet):
 
     def _column(self, position: int) -> Any:
         series = self.frame.to_series(position)
-        if series.dtype == pl.Object:
+        if _is_foreign(series):
             return objects(series.to_list())
         return from_arrow(_arrow(series))
 
-    def _filled(self, fills: Sequence[Fill]) -> Any:
+    def _can_have(self, position: int, categories: Sequence[Hashable]) -> bool:
+        return all(isinstance(label, str) for label in categories)
+
+    def _taken(self, orders: Sequence[Ints]) -> Any:
+        pairs = zip(self.frame.get_columns(), map(pl.Series, orders), strict=True)
+        return pl.DataFrame([series.gather(order.set(order < 0, None)) for series, order in pairs])
+
+    def _filled_frame(self, fills: Sequence[Fill]) -> Any:
         columns = self.frame.get_columns()
         for fill in fills:
             old, new = columns[fill.position], self._filled_column(fill)
-            if old.dtype == pl.Object:
-                columns[fill.position] = pl.Series(old.name, new.tolist(), pl.Object)
+            if _is_foreign(old):
+                columns[fill.position] = pl.Series(old.name, _listed(new, old.dtype), old.dtype)
                 continue
             array = to_arrow(new, _arrow(old))
             series = pl.Series(old.name, array)
             if old.dtype in (pl.Categorical, pl.Enum):
                 dtype = pl.Enum(array.dictionary.to_pylist()) if old.dtype == pl.Enum else old.dtype
                 series = series.cast(pl.String).cast(dtype)
+            elif array.type == _arrow(old).type:
+                series = series.cast(old.dtype)
             columns[fill.position] = series
         return pl.DataFrame(columns)
+
+
+def _is_foreign(series: Any) -> bool:
+    """Whether Arrow lacks its type, or a type inside it."""
+    return series.dtype == pl.Object or "Int128" in str(series.dtype)
+
+
+def _listed(values: Any, dtype: Any) -> list[Any]:
+    if not dtype.is_integer():
+        return list(values)
+    low, high = (-(2**127), 2**127 - 1) if dtype.is_signed_integer() else (0, 2**128 - 1)
+    return [None if value is None else min(max(round(value), low), high) for value in values]
 
 
 def _arrow(series: Any) -> Any:

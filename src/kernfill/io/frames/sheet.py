@@ -4,19 +4,20 @@ They are an Arrow array, a `Coded` column, or a NumPy array of Python objects.
 """
 
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kernfill.arrays import Ints
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import objects
-from kernfill.data.column import Column, Fill, Holds
+from kernfill.data.column import Column, Fill, Guess, Holds, NewRows, Sheet
 from kernfill.data.labels import id_name
-from kernfill.errors import InputError
+from kernfill.errors import InputError, counted
 from kernfill.io import limits
 from kernfill.io.cells.distinct import Cells
 from kernfill.io.cells.formats import ColumnFormat
@@ -53,7 +54,8 @@ class Coded:
     def reading(self, name: str, options: ReadOptions) -> Reading:
         cells = Cells(list(self.categories), self.codes)
         alone = matching(cells, tokens_for(name, options.not_applicable))
-        gaps = matching(cells, tokens_for(name, options.na)) & ~alone
+        null = np.array([label is None for label in self.categories], bool)
+        gaps = (null | matching(cells, tokens_for(name, options.na))) & ~alone
         real = ~gaps & ~alone
         values = cells.spread(np.where(real, np.cumsum(real) - 1.0, np.nan), np.nan)
         labels = tuple(label for label, kept in zip(self.categories, real, strict=True) if kept)
@@ -65,6 +67,8 @@ class Coded:
 
 class FrameSheet(SourceSheet):
     has_nulls = True
+    keeps_types = False
+    """A file's types never change. In memory, a column may be widened to hold its fills."""
     rows_before = 0
 
     def __init__(self, source: str, frame: Any, names: Sequence[object], options: ReadOptions):
@@ -78,6 +82,62 @@ class FrameSheet(SourceSheet):
     @abstractmethod
     def _column(self, position: int) -> Any:
         """In one of the three forms."""
+
+    @abstractmethod
+    def _filled_frame(self, fills: Sequence[Fill]) -> Any: ...
+
+    def _filled(self, fills: Sequence[Fill]) -> Any:
+        return self._filled_frame(fills)
+
+    def _taken(self, orders: Sequence[Ints]) -> Any:
+        """A frame with these rows of each column, and a null for -1; None if there is no way."""
+
+    def instants(self, position: int) -> Floats:
+        column = self._column(position)
+        if not isinstance(column, pa.Array) or not getattr(column.type, "tz", None):
+            return super().instants(position)
+        naive = column.cast(pa.timestamp(column.type.unit))
+        return arrow_columns.typed_reading("", naive, self.options).column.values
+
+    def with_rows(self, added: NewRows) -> Sheet:
+        like = np.insert(np.arange(len(self.frame)), added.before, added.like)
+        gaps = np.insert(np.arange(len(self.frame)), added.before, -1)
+        frame = self._taken([like if at in added.copied else gaps for at in range(len(self.names))])
+        if frame is None:
+            return super().with_rows(added)
+        return self._of(self._of(frame)._filled_frame(self.time_fills(added)))
+
+    def _of(self, frame: Any) -> Self:
+        """The same source with other rows."""
+        sheet = copy(self)
+        sheet.frame, sheet.blank_rows, sheet._readings = frame, np.zeros(len(frame), bool), {}
+        sheet.file = self.file and replace(self.file, original=None)
+        return sheet
+
+    def _objects(self, position: int) -> NDArray[Any] | None:
+        """The column as Python objects, if the library can hold such a column."""
+        return None
+
+    def _can_have(self, position: int, categories: Sequence[Hashable]) -> bool:
+        """Whether a categorical column can get these categories, its own and then some more."""
+        return True
+
+    def is_spelled(self, position: int) -> bool:
+        column = self._column(position)
+        typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
+        return not isinstance(column, Coded) and not typed
+
+    def storable(self, fills: Sequence[Fill]) -> list[Fill]:
+        kept = []
+        for fill in super().storable(fills):
+            if not (fits := self._placed(fill)[1]).all():
+                gaps = counted(int((~fits).sum()), "gap")
+                finding = f"{self.names[fill.position]}: {gaps} stayed empty"
+                guess = Guess(finding, "the column's type cannot hold the fill", notable=True)
+                self.guesses = tuple(dict.fromkeys((*self.guesses, guess)))
+                fill = replace(fill, rows=fill.rows[fits], values=fill.values[fits])
+            kept.append(fill)
+        return super().storable(kept)
 
     def place(self, row: int) -> str:
         return f"row {self.rows_before + row + 1}"
@@ -100,17 +160,27 @@ class FrameSheet(SourceSheet):
         return super()._read(position)
 
     def _filled_column(self, fill: Fill) -> Any:
-        """In the form that it came in; as objects if no Arrow type holds both old and new cells."""
+        """In the form that it came in; or as objects, if only they hold old and new cells."""
+        return self._placed(fill)[0]()
+
+    def _placed(self, fill: Fill) -> tuple[Callable[[], Any], Bools]:
+        """A way to make the filled column, and which of the fill's values it will hold."""
         column, reading = self._column(fill.position), self.reading(fill.position)
         if isinstance(column, Coded):
-            return column.with_labels(fill.rows, as_objects(fill, reading))
+            new = column.with_labels(fill.rows, as_objects(fill, reading))
+            known = new.codes[fill.rows] < len(column.categories)
+            return lambda: new, known | self._can_have(fill.position, new.categories)
         if isinstance(column, pa.Array):
-            if (filled := arrow_columns.filled(column, fill, reading)) is not None:
-                return filled
-            column = objects(column.to_pylist())
+            own = arrow_columns.converted(column, fill, reading, rounds=self.keeps_types)
+            if (own.sources < 0).any() and not self.keeps_types:
+                wider = arrow_columns.widened(column, fill, reading)
+                own = wider or arrow_columns.converted(column, fill, reading, rounds=True)
+            fits, length = own.sources >= 0, len(column)
+            if fits.all() or (column := self._objects(fill.position)) is None:
+                return lambda: own.put(fill.rows, length), fits
         column = column.copy()
         column[fill.rows] = _thawed(as_objects(fill, reading), column)
-        return column
+        return lambda: column, np.ones(len(fill.rows), bool)
 
 
 def _thawed(labels: Sequence[object], others: NDArray[Any]) -> NDArray[Any]:

@@ -5,9 +5,11 @@ Rows and columns count from 0.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from functools import cache, cached_property
+from operator import itemgetter
 from xml.parsers import expat
 from xml.sax.saxutils import escape
 
@@ -15,6 +17,7 @@ _ROWS, _COLUMNS = 2**20, 2**14
 _REFERENCE = re.compile(rb"([A-Z]{1,3})(\d{1,7})")
 # XML cannot hold these characters, and Excel reads _x000D_ as a code.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_AGGREGATES = rb"SUM|SUBTOTAL|AGGREGATE|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|STDEV"
 
 Area = tuple[range, range]
 Restyle = Callable[[int | None], int]
@@ -65,7 +68,7 @@ def _position(reference: bytes | None) -> tuple[int, int]:
     return int(found[2]) - 1, _column_number(found[1])
 
 
-def _area(reference: bytes) -> Area:
+def area(reference: bytes) -> Area:
     first, _, last = reference.partition(b":")
     (top, left), (bottom, right) = _position(first), _position(last or first)
     return range(top, bottom + 1), range(left, right + 1)
@@ -83,7 +86,7 @@ class Markup:
             rb"(<%bc(?=[\s/>])[^>]*?)(?:/>|>(.*?)</%bc\s*>)" % (prefix, prefix), re.DOTALL
         )
         unnumbered = rb"""<%b(?:c|row)(?=[\s/>])(?![^>]*?\sr\s*=)""" % prefix
-        self._xml = self._numbered(xml) if re.search(unnumbered, xml) else xml
+        self.xml = self._numbered(xml) if re.search(unnumbered, xml) else xml
 
     def _numbered(self, xml: bytes) -> bytes:
         """With the position of every row and cell written out, which the format leaves optional."""
@@ -101,18 +104,37 @@ class Markup:
         return re.sub(rb"<%b(c|row)(?=[\s/>])[^>]*>" % self._prefix, number, xml)
 
     @cached_property
-    def used_area(self) -> Area:
-        """The rectangle round all cells with content, which calamine lays out in memory."""
+    def occupied(self) -> tuple[Counter[int], Counter[int]]:
+        """How many cells with content each row has, and each column."""
         opening = rb"""<%bc(?=\s)[^>]*?\sr\s*=\s*["']([^"'\d]*)([^"']*)[^>]*+(?<!/)>(?!</)"""
-        references = re.findall(opening % self._prefix, self._xml)
-        columns = [_position(letters + b"1")[1] for letters in {pair[0] for pair in references}]
-        rows = [_position(b"A" + digits)[0] for digits in {pair[1] for pair in references}]
-        if not rows:
-            return range(0), range(0)
-        return range(min(rows), max(rows) + 1), range(min(columns), max(columns) + 1)
+        references = re.findall(opening % self._prefix, self.xml)
+        columns, rows = (Counter(map(itemgetter(part), references)) for part in (0, 1))
+        return (
+            Counter({_position(b"A" + digits)[0]: count for digits, count in rows.items()}),
+            Counter({_position(letters + b"1")[1]: count for letters, count in columns.items()}),
+        )
+
+    def packed(self, xml: bytes, rows: Mapping[int, int], columns: Mapping[int, int]) -> bytes:
+        """This worksheet or a filled copy, with only these rows and columns, in new places."""
+        cells = []
+        for cell in self._cell.finditer(xml):
+            row, column = _position(attribute(cell[1], b"r"))
+            if row in rows and column in columns:
+                cells.append(with_attribute(cell[0], b"r", _reference(rows[row], columns[column])))
+        return b"<worksheet><sheetData><row>%b</row></sheetData></worksheet>" % b"".join(cells)
+
+    def aggregates(self, row: int) -> bool:
+        """Whether a cell of the row is just a sum, a mean or the like of the cells above it."""
+        for column, cell in self._cells_of(row)[0].items():
+            letters = column_letters(column).encode()
+            span = rb"\$?%b\$?\d+:\$?%b\$?(\d+)" % (letters, letters)
+            found = re.search(rb">(?:%b)\((?:\d+,)*%b\)</" % (_AGGREGATES, span), cell)
+            if found and int(found[1]) <= row:
+                return True
+        return False
 
     def _cells_with(self, pattern: bytes) -> Iterator[tuple[tuple[int, int], re.Match[bytes]]]:
-        xml, opening = self._xml, b"<%bc" % self._prefix
+        xml, opening = self.xml, b"<%bc" % self._prefix
         end = xml.rfind(b"</%bsheetData" % self._prefix)
         for found in re.compile(pattern).finditer(xml, 0, max(end, 0)):
             cell = self._cell.match(xml, max(xml.rfind(opening, 0, found.start()), 0))
@@ -126,7 +148,7 @@ class Markup:
             found = re.search(formula, cell[0])
             tag = found[0] if found else b""
             spill = attribute(tag, b"ref") if attribute(tag, b"t") != b"shared" else None
-            yield _area(spill) if spill else (range(row, row + 1), range(column, column + 1))
+            yield area(spill) if spill else (range(row, row + 1), range(column, column + 1))
 
     def errors(self) -> Iterator[tuple[int, int, str]]:
         """The likes of #N/A, which calamine reads as empty."""
@@ -136,12 +158,12 @@ class Markup:
                 yield row, column, text[1].decode(errors="replace")
 
     def merged(self) -> list[Area]:
-        tags = re.findall(rb"<%bmergeCell\s[^>]*>" % self._prefix, self._xml)
-        return [_area(attribute(tag, b"ref") or b"") for tag in tags]
+        tags = re.findall(rb"<%bmergeCell\s[^>]*>" % self._prefix, self.xml)
+        return [area(attribute(tag, b"ref") or b"") for tag in tags]
 
     @cached_property
     def _rows(self) -> dict[int, re.Match[bytes]]:
-        tags = re.finditer(rb"<%brow(?=[\s/>])[^>]*>" % self._prefix, self._xml)
+        tags = re.finditer(rb"<%brow(?=[\s/>])[^>]*>" % self._prefix, self.xml)
         return {int(attribute(tag[0], b"r") or 0) - 1: tag for tag in tags}
 
     def _cells_of(self, row: int) -> tuple[dict[int, bytes], int]:
@@ -149,8 +171,8 @@ class Markup:
         tag = self._rows.get(row)
         if tag is None or tag[0].endswith(b"/>"):
             return {}, 0
-        end = self._xml.index(b"</%brow" % self._prefix, tag.end())
-        cells = list(self._cell.finditer(self._xml, tag.end(), end))
+        end = self.xml.index(b"</%brow" % self._prefix, tag.end())
+        cells = list(self._cell.finditer(self.xml, tag.end(), end))
         by_column = {_position(attribute(cell[1], b"r"))[1]: cell[0] for cell in cells}
         return by_column, cells[-1].end() if cells else tag.end()
 
@@ -174,14 +196,14 @@ class Markup:
             else:
                 start = end = tag.start()
                 inner = b'<%brow r="%d">%b</%brow>' % (prefix, row + 1, inner, prefix)
-            pieces += [self._xml[done:start], inner]
+            pieces += [self.xml[done:start], inner]
             done = end
-        return b"".join([*pieces, self._xml[done:]])
+        return b"".join([*pieces, self.xml[done:]])
 
     def content(self, value: object, counts_from_1904: bool) -> bytes:
         """A cell from its type on. A string is inline, so that `=1+1` is never a formula."""
         if isinstance(value, date | time | timedelta):
-            value = _serial(value, counts_from_1904)
+            value = serial(value, counts_from_1904)
         if isinstance(value, bool):
             template, text = ' t="b"><{0}v>{1}</{0}v></{0}c>', str(int(value))
         elif isinstance(value, int | float):
@@ -200,7 +222,7 @@ def _reference(row: int, column: int) -> bytes:
     return f"{column_letters(column)}{row + 1}".encode()
 
 
-def _serial(value: date | time | timedelta, counts_from_1904: bool) -> float:
+def serial(value: date | time | timedelta, counts_from_1904: bool) -> float:
     day = timedelta(days=1)
     if isinstance(value, timedelta):
         return value / day
