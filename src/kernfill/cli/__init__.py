@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 from kernfill.cli.commands import kernfill
-from kernfill.data.column import printable
 from kernfill.errors import InputError
 from kernfill.numerics.caches import spare_cache
 
@@ -52,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _ended(message: str | None, status: int) -> int:
     with suppress(OSError):  # the terminal may be gone
         if message is not None:
-            click.echo(printable(message), err=True)
+            _say(message)
     try:
         sys.stdout.flush()
     except OSError:  # and Python would fail on it once more as it exits
@@ -68,4 +67,10 @@ def _place_font_cache() -> None:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(printable(f"Warning: {message}"), err=True)
+    _say(f"Warning: {message}")
+
+
+def _say(message: str) -> None:
+    from kernfill.data.column import printable
+
+    click.echo(printable(message), err=True)

@@ -45,7 +45,7 @@ def list_folder(folder: str | os.PathLike[str]) -> Folder:
         else:
             (parts if _has_rows(root / name) else copied).append(name.as_posix())
     if not parts:
-        raise InputError(f"{folder} is a folder with no Parquet file that has rows: give a file")
+        raise InputError(f"{folder} is a folder with no .parquet file that has rows: give a file")
     return Folder(dict(zip(parts, _keys(parts), strict=True)), copied, others)
 
 
