@@ -15,6 +15,7 @@ import numpy as np
 from kernfill.data.building import Description
 from kernfill.data.column import Fill, Guess
 from kernfill.data.declared import Declared
+from kernfill.data.role_guessing import RoleChoices
 from kernfill.errors import InputError, Note
 from kernfill.io import ReadOptions, read_sheet, write_whole
 from kernfill.io.adapters import as_frame, is_a, is_empty_frame
@@ -35,6 +36,18 @@ from kernfill.numerics.parallel import Resources, blas_threads
 if TYPE_CHECKING:
     import pandas as pd
 
+_FILLING = ("add_rows", "longest_gap", "past_only")
+_DESCRIBING = (
+    "types",
+    "ignore",
+    "na",
+    "not_applicable",
+    "time",
+    "group",
+    "place",
+    "rules",
+    "missing",
+)
 _BYTES_A_SAMPLED_CELL = 400
 """What a cell costs through a whole fit, which decides how much of a Dask frame is sampled."""
 
@@ -62,6 +75,12 @@ class Relation:
         na: Further tokens for a gap, or a mapping from columns to theirs.
         not_applicable: Tokens for cells to leave alone, or a boolean mask of the data's shape.
         fill_limits: Whether a table's cells such as `<0.5` are filled too, within their limit.
+        time: The column, key or index that says when a row is; or its parts, as year, month and
+            day. None guesses it, and False uses none; likewise for `group`, `place` and `rules`.
+        group: The column that says whose a row is, such as a patient; nested, outermost first.
+        place: Two columns of coordinates: latitude and longitude, or x and y.
+        rules: What every row obeys, such as "admitted <= discharged". They are never run as code.
+        missing: "low", where a value is missing because it is low.
     """
 
     def __init__(
@@ -83,6 +102,11 @@ class Relation:
         na: Any = None,
         not_applicable: Any = None,
         fill_limits: bool = False,
+        time: Names | bool = None,
+        group: Names | bool = None,
+        place: Names | bool = None,
+        rules: Names | bool = None,
+        missing: str | None = None,
     ) -> None:
         if absent not in (None, "zero") or combinations not in ("all", "observed"):
             raise InputError('absent is None or "zero", and combinations is "all" or "observed"')
@@ -101,6 +125,10 @@ class Relation:
             combinations == "observed",
             {str(name): kind for name, kind in (types or {}).items()},
             names(ignore),
+            fill_limits=fill_limits,
+            roles=RoleChoices(*map(inputs.named, (time, group, place))),
+            rules=inputs.named(rules),
+            missing=missing,
         )
         source = ReadAs.of(data)
         na, tokens = (
@@ -109,9 +137,7 @@ class Relation:
         )
         self._reading = replace(source.options, na=na, not_applicable=tokens)
         sides = inputs.pairs(features), inputs.pairs(similarity)
-        self._run = inputs.described(
-            source.data, description, self._reading, *sides, fill_limits, mask
-        )
+        self._run = inputs.described(source.data, description, self._reading, *sides, mask)
 
     def __repr__(self) -> str:
         return f"<Relation: {self._run.imputer.summary(self._run)}>"
@@ -148,23 +174,35 @@ class Model:
             [asdict(grade) for grade in self._saved.imputer.grades], columns=columns
         )
 
-    def fill(self, data: Any = None) -> Any:
+    def fill(
+        self,
+        data: Any = None,
+        *,
+        add_rows: bool = False,
+        longest_gap: Any = None,
+        past_only: bool = False,
+    ) -> Any:
         """The fitted data, or other `data` like it, with its gaps filled and nothing else changed.
 
         A frame or an array comes back as the same type; a path, as a pandas frame.
+
+        Args:
+            add_rows: Whether the time steps or visits that have no row get one.
+            longest_gap: Longer outages stay empty: a duration such as "6h", or a number of steps.
+            past_only: Whether no fill may use a later row.
         """
         if is_a(data, "dask.dataframe", "DataFrame"):
             return self._fill_partitions(data)
         if is_empty_frame(data):
             return data
         with blas_threads(self._resources.jobs):
-            run = applied(self, data)
+            run = applied(self, data, add_rows, longest_gap, past_only)
             return _written(run, run.fills(self._resources))
 
-    def sample(self, n: int, data: Any = None) -> list[Any]:
+    def sample(self, n: int, data: Any = None, *, add_rows: bool = False) -> list[Any]:
         """`n` copies with their gaps drawn at random, for multiple imputation. See `pool`."""
         with blas_threads(self._resources.jobs):
-            run = applied(self, data)
+            run = applied(self, data, add_rows)
             draws = run.draws(whole_number("n", n, least=1), self._resources)
         return [_written(run, fills) for fills in draws]
 
@@ -236,6 +274,11 @@ def fit(
     ignore: Names = None,
     na: Any = None,
     not_applicable: Any = None,
+    time: Names | bool = None,
+    group: Names | bool = None,
+    place: Names | bool = None,
+    rules: Names | bool = None,
+    missing: str | None = None,
     learner: str = "auto",
     solver: str = "auto",
     kernel: Kernel | str | None = None,
@@ -254,7 +297,8 @@ def fit(
 
     Args:
         data: A `Relation`; or a table: a pandas, polars, Arrow or Dask frame, an array or a path.
-        types: As for `Relation`, and so are `ignore`, `na` and `not_applicable`.
+        types: As for `Relation`, and so are `ignore`, `na`, `not_applicable`, `time`, `group`,
+            `place`, `rules` and `missing`.
         learner: "auto", "least-squares", "mmr" or "mmmvm".
         solver: For the margin learners "coordinate", "frank-wolfe" or "frank-wolfe-line-search";
             for least squares "cholesky" or "conjugate-gradients".
@@ -274,6 +318,7 @@ def fit(
     """
     resources = make_resources(jobs, memory, client)
     reading = {"types": types, "ignore": ignore, "na": na, "not_applicable": not_applicable}
+    reading |= {"time": time, "group": group, "place": place, "rules": rules, "missing": missing}
     relation = _relation(data, reading, resources, seed)
     given = relation._run
     settings = make_settings(
@@ -289,6 +334,7 @@ def fit(
         seed=seed,
     )
     with blas_threads(resources.jobs):
+        given = given.settled(settings, resources, plain=loss is not None)
         run = replace(given, imputer=given.imputer.fitted(settings, resources, loss))
     _warn_of(run.notes())
     whole = not is_a(data, "dask.dataframe", "DataFrame")
@@ -296,12 +342,16 @@ def fit(
 
 
 def fill(data: Any, **options: Any) -> Any:
-    """The data with its gaps filled, of the same type, dtypes and index. Options are `fit`'s."""
+    """The data with its gaps filled, of the same type, dtypes and index.
+
+    Options are those of `fit` and of `Model.fill`.
+    """
     for name in options.keys() - inspect.signature(fit).parameters.keys():
         if name in inspect.signature(Relation).parameters:
             raise InputError(f"{name} describes the data: fill kernfill.Relation(data, {name}=...)")
+    filling = {name: options.pop(name) for name in _FILLING if name in options}
     model = fit(data, **options)
-    return model.fill(data if is_a(data, "dask.dataframe", "DataFrame") else None)
+    return model.fill(data if is_a(data, "dask.dataframe", "DataFrame") else None, **filling)
 
 
 def load(
@@ -344,9 +394,7 @@ def evaluate(
 
     picture = None if plot is None else image_format(plot)
     resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
-    reading = {
-        name: options.pop(name, None) for name in ("types", "ignore", "na", "not_applicable")
-    }
+    reading = {name: options.pop(name, None) for name in _DESCRIBING}
     given = _relation(data, reading, resources, options.get("seed", 0))._run
     methods = {name: {**options, **own} for name, own in (compare or {}).items()}
     methods = methods or {options.get("learner", "auto"): options}
@@ -367,19 +415,32 @@ def described(relation: Relation, **options: Any) -> tuple[Run, str, int]:
     return run, learner.name, learner.memory(run.imputer.dataset, settings, resources)
 
 
-def applied(model: Model, data: Any = None) -> Run:
+def applied(
+    model: Model,
+    data: Any = None,
+    add_rows: bool = False,
+    longest_gap: Any = None,
+    past_only: bool = False,
+) -> Run:
     """The model with the sheet that it is to fill: by default, the one that it was fitted on."""
-    if data is None:
-        if model._own is None:
-            raise InputError(
-                "a saved model does not keep the frame that it was fitted on: pass the data, "
-                "as in model.fill(data)"
-            )
-        return model._own
-    imputer, source = model._saved.imputer, ReadAs.of(data)
-    sheet = imputer.read(source.data, model._saved.reading(source.options))
-    run = imputer.applied(sheet, model._resources)
-    _warn_of(run.imputer.notes(run))
+    imputer, source, run = model._saved.imputer, ReadAs.of(data), model._own
+    if data is not None:
+        sheet = imputer.read(source.data, model._saved.reading(source.options))
+    elif run is not None:
+        sheet = run.sheet
+    else:
+        raise InputError(
+            "a saved model does not keep the frame that it was fitted on: pass the data, "
+            "as in model.fill(data)"
+        )
+    if run is None or data is not None or add_rows:
+        run = imputer.applied(
+            imputer.with_absent_rows(sheet) if add_rows else sheet, model._resources
+        )
+        _warn_of(run.imputer.notes(run))
+    if longest_gap is not None or past_only:
+        before, run = len(run.used), imputer.limited(run, longest_gap, past_only)
+        _warn_of(run.used[before:])
     return run
 
 
@@ -441,5 +502,10 @@ def _relation(data: Any, reading: dict[str, Any], resources: Resources, seed: in
     if is_a(data, "dask.dataframe", "DataFrame"):
         share = resources.memory / _BYTES_A_SAMPLED_CELL / max(len(data) * len(data.columns), 1)
         sample = data if share >= 1 else data.sample(frac=share, random_state=np.uint32(seed))
-        data = sample.compute()
+        # Each partition is filled alone, so its rows must not lean on each other.
+        if any(reading[name] for name in ("time", "group", "place")):
+            raise InputError(
+                "time, group and place need a whole table: call .compute() on it first"
+            )
+        data, reading = sample.compute(), {**reading, "time": False, "group": False, "place": False}
     return Relation(data, **reading)

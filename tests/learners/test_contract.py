@@ -38,10 +38,8 @@ def settings_of(learner):
 @cache
 def imputer_for(learner):
     for imputer in datasets():
-        data = imputer.dataset
-        if isinstance(data, learner.takes) and not learner.refusal(
-            data, settings_of(learner), HERE
-        ):
+        data, settings = imputer.dataset, settings_of(learner)
+        if isinstance(data, learner.takes) and not learner.refusal(data, settings, HERE):
             return imputer
     pytest.fail(f"{learner.name} refuses every dataset here: add one that it takes")
 

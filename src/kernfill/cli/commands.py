@@ -31,6 +31,7 @@ def demo(**flags: Any) -> None:
 @kernfill.command()
 @click.argument("file")
 @options.shape
+@options.structure
 @options.reading
 @options.method
 @options.running
@@ -52,6 +53,8 @@ def inspect(file: str, **flags: Any) -> None:
 )
 @options.level
 @options.shape
+@options.structure
+@options.in_time
 @options.reading
 @options.method
 @options.running
@@ -70,6 +73,7 @@ def fill(file: str, **flags: Any) -> None:
 @click.option("-o", "--output", metavar="M.kf", help="By default NAME.kf.")
 @click.option("--report", metavar="R.html", help="Write a page about the gaps and the fills.")
 @options.shape
+@options.structure
 @options.reading
 @options.method
 @options.running
@@ -105,6 +109,7 @@ def predict(model: str, queries: str | None, **flags: Any) -> None:
 @click.option("-n", "count", default=10, metavar="K", help="How many cells; by default 10.")
 @click.option("-o", "--output", metavar="CELLS.csv", help="By default stdout.")
 @options.shape
+@options.structure
 @options.reading
 @options.method
 @options.running
@@ -122,6 +127,7 @@ def suggest(file: str, **flags: Any) -> None:
 @click.option("--holdout", metavar="KEY[,KEY]", help="Hide whole entities, to measure cold start.")
 @click.option("--plot", metavar="P.png", help="Draw each measure against the share observed.")
 @options.shape
+@options.structure
 @options.reading
 @options.method
 @options.running

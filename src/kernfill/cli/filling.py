@@ -33,11 +33,13 @@ def fill(file: str, flags: Flags) -> None:
         if model is None:
             _check_blanks(bool(flags.get("absent")), flags)
             model = streaming.fitted(file, flags, resources)
-            run = api.applied(model)
+            run = api.applied(model, **given_flags.filling(flags))
         else:
             _check_blanks(api.saved(model).imputer.lists_facts, flags)
             model = api.knowing(model, None, **given_flags.sides(flags))
-            run = api.applied(model, ReadAs(file, given_flags.reading(flags)))
+            run = api.applied(
+                model, ReadAs(file, given_flags.reading(flags)), **given_flags.filling(flags)
+            )
         extras: dict[str, bytes] = {}
         if flags["cells"]:
             extras[flags["cells"]] = b"".join(csv_pieces(run.cells(level, resources)))

@@ -17,8 +17,9 @@ Flags: TypeAlias = Mapping[str, Any]
 
 _READING = ("na", "not_applicable", "keep", "sheet", "separator", "encoding", "decimal")
 _METHOD = ("learner", "solver", "kernel", "value_kernel", "penalty", "learners_per", "effort")
-_SHAPE = ("matrix", "symmetric", "absent", "combinations", "ignore", "fill_limits")
-_LISTS = ("keys", "value", "same", "context")
+_SHAPE = ("matrix", "symmetric", "absent", "combinations", "ignore", "fill_limits", "missing")
+_LISTS = ("keys", "value", "same", "context", "time", "group", "place")
+_GUESSED = ("time", "group", "place", "rules")
 
 
 def reading(flags: Flags) -> ReadOptions:
@@ -32,6 +33,11 @@ def relation(data: Any, flags: Flags) -> api.Relation:
             raise InputError(f"--{name} takes {' or '.join(allowed)}, not {flags[name]!r}")
     given = {name: flags[name] for name in _SHAPE if flags.get(name)}
     given |= {name: listed(flags[name]) for name in _LISTS if flags.get(name)}
+    given["rules"] = flags.get("rule")
+    for name in listed(flags.get("no_guess")):
+        if name not in _GUESSED:
+            raise InputError(f"--no-guess takes some of {','.join(_GUESSED)}, not {name!r}")
+        given[name] = given.get(name) or False
     return api.Relation(ReadAs(data, reading(flags)), types=types(flags), **given, **sides(flags))
 
 
@@ -57,12 +63,16 @@ def method(flags: Flags) -> dict[str, Any]:
     return {"C" if name == "penalty" else name: value for name, value in given.items()}
 
 
+def filling(flags: Flags) -> dict[str, Any]:
+    return {name: flags[name] for name in ("add_rows", "longest_gap", "past_only") if name in flags}
+
+
 def cost(resources: Resources) -> dict[str, Any]:
     return {"jobs": resources.jobs, "memory": resources.memory, "client": resources.client}
 
 
 def refuse_fitting_flags(flags: Flags, *further: str) -> None:
-    for name in (*_METHOD, "seed", *_SHAPE, *_LISTS, "type", *further):
+    for name in (*_METHOD, "seed", *_SHAPE, *_LISTS, "type", "rule", "no_guess", *further):
         if flags.get(name) not in (None, False, ()):
             flag = "--" + name.replace("_", "-")
             raise InputError(f"a saved model has its own {flag}: leave it out, or fit again")

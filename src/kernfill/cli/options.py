@@ -68,6 +68,21 @@ shape = _group(
     ("--ignore", "COL...", "Neither use nor fill this column."),
     ("--fill-limits", None, "Also fill cells such as <0.5, within their limit."),
 )
+structure = _group(
+    "How its rows are related, and what they obey (otherwise guessed; see `kernfill inspect`)",
+    ("--time", "COL", "When a row is: a column, or its parts as year,month,day."),
+    ("--group", "COL[,COL]", "Whose a row is, such as a patient; nested, outermost first."),
+    ("--place", "A,B", "Where a row is: latitude and longitude, or x and y."),
+    ("--rule", "TEXT...", "What every row obeys, such as 'admitted <= discharged'."),
+    ("--missing", "low", "Values are missing because they are low."),
+    ("--no-guess", "NAMES", "Some of time,group,place,rules."),
+)
+in_time = _group(
+    "With a time",
+    ("--add-rows", None, "Also fill the time steps or visits that have no row."),
+    ("--longest-gap", "LENGTH", "Leave longer outages empty: 6h, 2d, or a number of steps."),
+    ("--past-only", None, "Let no fill use a later row."),
+)
 new_entities = _group(
     "Entities that are new to the model",
     ("--known", "FILE", "A few of their cells, laid out as the fitted file was."),

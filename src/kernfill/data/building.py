@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from kernfill.data.guessing import LeftOut
 from kernfill.data.layout import PART_KEY, Form, Layout, Listing, Roster, key_ids, long_view
 from kernfill.data.observations import Entities, Observations
 from kernfill.data.repeats import POLICY, find_cells, merge_repeats
+from kernfill.data.role_guessing import RoleChoices
 from kernfill.data.side import FeatureLayout, SideSheets, appended, describe_entities
 from kernfill.data.spaces import Binary
 from kernfill.data.values import Values, guess_values
@@ -23,7 +25,7 @@ _FACT = Binary((False, True))
 
 @dataclass(frozen=True)
 class Description:
-    """What the user says about a relation."""
+    """What the user says about the data."""
 
     keys: tuple[str, ...] = ()
     values: tuple[str, ...] = ()
@@ -37,6 +39,11 @@ class Description:
     ignore: tuple[str, ...] = ()
     features: Sequence[tuple[str, Sheet]] = ()
     similarities: Sequence[tuple[str, Sheet]] = ()
+    fill_limits: bool = False
+    roles: RoleChoices = field(default_factory=RoleChoices)
+    rules: tuple[str, ...] | Literal[False] = ()
+    """Those declared; False also finds none."""
+    missing: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +55,7 @@ class Built:
 
 
 def build(sheet: Sheet, given: Description) -> Built:
-    given = _completed(sheet, given)
+    given = completed(sheet, given)
     form = _form(sheet, given)
     keys = (*given.keys, PART_KEY) if form == "layers" else given.keys
     view = long_view(sheet, form, keys, given.values, given.ignore)
@@ -147,7 +154,7 @@ def axis_of(keys: Sequence[str], key: str, option: str) -> int:
     return keys.index(key)
 
 
-def _completed(sheet: Sheet, given: Description) -> Description:
+def completed(sheet: Sheet, given: Description) -> Description:
     """The description with a matrix's default names, refused if it contradicts itself."""
     if given.matrix:
         corner = sheet.names[0].strip()

@@ -12,6 +12,9 @@ from kernfill.data.coding import Coding
 from kernfill.data.column import Column, Guess, Limits, Sheet
 from kernfill.data.declared import Declared, coding_for, position_of
 from kernfill.data.guessing import LeftOut
+from kernfill.data.role_guessing import words
+from kernfill.data.roles import NO_ROLES, Roles
+from kernfill.data.structure import INDEPENDENT, Structure
 from kernfill.data.table import Table
 from kernfill.errors import InputError, counted
 from kernfill.storable import stored
@@ -31,6 +34,9 @@ class Rows:
     """By modelled column, the ranges of its cells past a detection limit."""
     positions: tuple[int, ...]
     """Where each modelled column is in the sheet."""
+    structure: Structure = INDEPENDENT
+    past_only: bool = False
+    """Whether no fill may use a later row."""
 
     @property
     def gaps(self) -> Bools:
@@ -53,6 +59,7 @@ class Schema:
     """For each column of the fitted sheet."""
     fill_limits: bool = False
     """Whether cells such as `<0.5` are filled too."""
+    roles: Roles = NO_ROLES
 
     @classmethod
     def of(
@@ -61,16 +68,20 @@ class Schema:
         types: Mapping[Any, Declared],
         ignore: Iterable[object] = (),
         fill_limits: bool = False,
+        roles: Roles = NO_ROLES,
     ) -> "Schema":
         declared = {position_of(sheet, name, "--type"): kind for name, kind in types.items()}
         ignored = {position_of(sheet, name, "--ignore") for name in ignore}
+        groups = [name for name in roles.groups if roles.used or "id" in words(name).split()]
         columns = (
             LeftOut(column.name, IGNORED)
             if position in ignored
+            else LeftOut(column.name, "it names the groups", "--no-guess group")
+            if column.name in groups
             else coding_for(sheet, column, declared.get(position))
             for position, column in enumerate(sheet.columns)
         )
-        return cls(tuple(columns), fill_limits)
+        return cls(tuple(columns), fill_limits, roles)
 
     @property
     def codings(self) -> tuple[Coding, ...]:
@@ -86,11 +97,15 @@ class Schema:
             if (ranges := coding.limits(column)) is not None:
                 limits[at] = ranges
                 wanted[ranges.rows, at] = self.fill_limits
-        return Rows(codes, wanted, limits, positions)
+        names = [coding.name for coding in self.codings]
+        structure = self.roles.read(sheet, names) if self.roles.used else INDEPENDENT
+        return Rows(codes, wanted, limits, positions, structure)
 
-    def table(self, codes: Floats) -> Table:
+    def table(self, rows: Rows, codes: Floats | None = None) -> Table:
+        """These rows, with other `codes` if they are given."""
         names = tuple(coding.name for coding in self.codings)
-        return Table(names, tuple(coding.space for coding in self.codings), codes)
+        spaces = tuple(coding.space for coding in self.codings)
+        return Table(names, spaces, rows.codes if codes is None else codes, rows.structure)
 
     def matched(self, sheet: Sheet) -> list[tuple[Column, Coding | LeftOut]]:
         """The sheet's columns that the fitted one had too, each with what was decided about it."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats
 from kernfill.data.spaces import Scalar
+from kernfill.data.structure import INDEPENDENT, Structure
 from kernfill.storable import stored
 
 
@@ -21,7 +22,8 @@ class Table:
     names: tuple[str, ...]
     spaces: tuple[Scalar, ...]
     codes: Floats
-    """Rows by columns, NaN where nothing is known."""
+    """(rows, columns), NaN where nothing is known."""
+    structure: Structure = INDEPENDENT
 
     @property
     def targets(self) -> Floats:

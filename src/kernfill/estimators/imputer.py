@@ -34,6 +34,8 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
         learner: With `kernel`, `C`, `effort` and `memory`, as for `kernfill.fit`.
         add_indicator: Whether to append, for each column that had gaps in the fit, where they are.
         n_jobs: Threads; None is one, and -1 is one a core.
+        time: With `group` and `place`, as for `kernfill.fit`, but none is guessed: without them, a
+            row's answer depends on that row alone.
 
     Attributes:
         model_: The `kernfill.Model`, with its `scores`, intervals and draws.
@@ -53,6 +55,9 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
         random_state: Any = 0,
         n_jobs: int | None = None,
         memory: int | str | None = None,
+        time: Any = None,
+        group: Any = None,
+        place: Any = None,
     ) -> None:
         self.types = types
         self.ignore = ignore
@@ -64,6 +69,9 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.memory = memory
+        self.time = time
+        self.group = group
+        self.place = place
 
     def fit(self, X: Any, y: Any = None) -> Self:
         frame = self._frame(X, reset=True)
@@ -81,6 +89,9 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
             frame.to_native(),
             types={self._name(column): kind for column, kind in (self.types or {}).items()},
             ignore=[*ignore, *(self._names[position] for position in self._constants)],
+            time=self._names_of(self.time),
+            group=self._names_of(self.group),
+            place=self._names_of(self.place),
             learner=self.learner,
             kernel=self.kernel,
             C=self.C,
@@ -146,6 +157,13 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
         if by_position and -len(self._names) <= int(column) < len(self._names):
             return self._names[int(column)]
         return str(column)
+
+    def _names_of(self, columns: Any) -> list[str] | bool:
+        if columns is None or columns is False:
+            return False
+        return [
+            self._name(own) for own in ([columns] if isinstance(columns, str | int) else columns)
+        ]
 
     def _as_output(self, filled: nw.DataFrame[Any]) -> Any:
         """scikit-learn would wrap an array in the frame asked for, but lose the dtypes."""

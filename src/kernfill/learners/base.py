@@ -4,14 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.column import Guess
 from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Space
+from kernfill.data.table import Table
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
@@ -86,6 +88,16 @@ class TablePredictor(Protocol):
         """For each column, the estimate of its `wanted` cells, all of which are NaN in `codes`."""
 
 
+@runtime_checkable
+class RelatedRowsPredictor(Protocol):
+    """A stored dataclass, for a table whose rows are related by time, groups or place."""
+
+    def estimate_related(
+        self, rows: Table, wanted: Bools, resources: Resources, *, past_only: bool = False
+    ) -> Sequence[Estimate]:
+        """For each column, of its `wanted` cells in order. `rows` is a whole table, not a block."""
+
+
 @stored("held-out")
 @dataclass(frozen=True, eq=False)
 class HeldOut:
@@ -112,11 +124,14 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class TableFit:
-    predictor: TablePredictor
+    predictor: TablePredictor | RelatedRowsPredictor
     held_out: Sequence[HeldOut]
     """For each column. Scores and calibration come from these, so they must not flatter."""
     influence: Floats
     """Columns by columns: the share that each row's column leaned on each other column."""
+    baseline: tuple[str, Sequence[Estimate]] | None = None
+    """What to grade it against in place of the mean: a name, and estimates of the same cells."""
+    notes: Sequence[Guess] = ()
 
     def by_target(self, data: Any, held_out: Bools) -> list[HeldOut]:
         return list(self.held_out)
@@ -175,6 +190,8 @@ class Learner(ABC, Generic[Data]):
     takes: ClassVar[type[Dataset]]
     chosen_by: ClassVar[tuple[str, ...]]
     """The values of `learner=` under which it may serve."""
+    relates_rows: ClassVar[bool] = False
+    """Whether it uses a table's time, groups or place."""
 
     def refusal(self, data: Data, settings: Settings, resources: Resources) -> str | None:
         """Why the next learner should serve this dataset instead."""

@@ -10,7 +10,14 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Scalar
-from kernfill.learners.base import Estimate, Fit, HeldOut, RelationFit
+from kernfill.learners.base import (
+    Estimate,
+    Fit,
+    HeldOut,
+    RelatedRowsPredictor,
+    RelationFit,
+    TableFit,
+)
 from kernfill.learners.baselines import Biases, constant_estimate, mean_embedding
 from kernfill.model.grading import Grade
 from kernfill.numerics.parallel import Resources
@@ -62,6 +69,24 @@ class Means:
         return Fallback(mean, calibrate(space, estimate, sample, seen))
 
 
+class LearnersOwn(Means):
+    """Such as interpolation. It never takes over, since the learner's blend holds it."""
+
+    def __init__(self, data: Dataset, fit: TableFit) -> None:
+        super().__init__(data)
+        self._fit = fit
+
+    def name(self, space: Scalar) -> str:
+        return self._fit.baseline[0] if self._fit.baseline else super().name(space)
+
+    def of_held_out(self, target: int, held: HeldOut) -> Estimate:
+        own = self._fit.baseline
+        return own[1][target] if own else super().of_held_out(target, held)
+
+    def takes_over(self, grades: Sequence[Grade], fit: Fit) -> tuple[list[bool], Fit]:
+        return [False] * len(grades), fit
+
+
 class EntityBiases:
     """A relation's baseline: for numbers, a bias for each entity. It takes over whole."""
 
@@ -102,7 +127,10 @@ class EntityBiases:
 Baseline = Means | EntityBiases
 
 
-def baseline_for(data: Dataset, held_out: Bools, resources: Resources) -> Baseline:
+def baseline_for(data: Dataset, held_out: Bools, fit: Fit, resources: Resources) -> Baseline:
+    if isinstance(data, Observations):
+        return EntityBiases(data, held_out, resources)
+    assert isinstance(fit, TableFit)
     return (
-        EntityBiases(data, held_out, resources) if isinstance(data, Observations) else Means(data)
+        LearnersOwn(data, fit) if isinstance(fit.predictor, RelatedRowsPredictor) else Means(data)
     )

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
+from kernfill.data.spaces import Scalar
 
 CellsTable: TypeAlias = dict[str, NDArray[Any]]
 """Columns by name. They hold floats where they can, else objects; NaN or None is empty."""
 
-_SOURCE_NAMES = np.array(["model", "features only", "baseline"], dtype=object)
+_SOURCE_NAMES = np.array(["model", "features only", "baseline", "observed"], dtype=object)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,14 @@ class Answers:
     def blank(cls, places: Ints) -> "Answers":
         value, mean, low, high, probability = np.full((5, len(places)), np.nan)
         return cls(places, value, mean, low, high, probability, np.zeros(len(places), np.int8))
+
+    @classmethod
+    def certain(cls, places: Ints, codes: Floats, space: Scalar) -> "Answers":
+        """Of cells that were observed."""
+        number = np.where(space.ordered, codes, np.nan)
+        probability = np.full(len(codes), np.nan if space.ordered else 1.0)
+        source = np.full(len(codes), len(_SOURCE_NAMES) - 1, dtype=np.int8)
+        return cls(places, codes, number, number, number, probability, source)
 
     def shown(self, coding: Coding) -> CellsTable:
         """In the user's own labels and units."""

@@ -6,7 +6,8 @@ from scipy.special import log_ndtr, ndtri_exp
 from kernfill.arrays import Floats
 from kernfill.data.column import Limits
 from kernfill.data.schema import Rows, Schema
-from kernfill.learners.base import Estimate, TablePredictor
+from kernfill.data.table import Table
+from kernfill.learners.base import Estimate, RelatedRowsPredictor, TablePredictor
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration
 
@@ -14,25 +15,29 @@ _ONE_DEVIATION = 0.6827
 _CHANCES = (np.arange(32) + 0.5) / 32
 
 
-def started(schema: Schema, rows: Rows) -> Floats:
-    """The rows' codes, with a first guess in each such cell."""
+def started(schema: Schema, rows: Rows) -> Table:
+    """The rows, with a first guess in each such cell."""
     codes = rows.codes.copy() if rows.limits else rows.codes
     for at, limits in rows.limits.items():
         codes[limits.rows, at] = schema.codings[at].start_within(limits)
-    return codes
+    return schema.table(rows, codes)
 
 
 def limit_estimates(
-    predictor: TablePredictor, codes: Floats, rows: Rows, resources: Resources
+    predictor: TablePredictor | RelatedRowsPredictor, table: Table, rows: Rows, resources: Resources
 ) -> list[tuple[int, Estimate]]:
     """For each column with such cells, what the rest of their rows says of them."""
     estimates = []
     for at, limits in rows.limits.items():
-        asked = codes[limits.rows]
-        asked[:, at] = np.nan
-        wanted = np.zeros(asked.shape, dtype=bool)
-        wanted[:, at] = True
-        estimates.append((at, predictor.estimate(asked, wanted, resources)[at]))
+        wanted = np.zeros(table.codes.shape, dtype=bool)
+        wanted[limits.rows, at] = True
+        asked = np.where(wanted, np.nan, table.codes)
+        if isinstance(predictor, RelatedRowsPredictor):
+            hidden = table.with_codes(asked)
+            found = predictor.estimate_related(hidden, wanted, resources, past_only=rows.past_only)
+        else:
+            found = predictor.estimate(asked[limits.rows], wanted[limits.rows], resources)
+        estimates.append((at, found[at]))
     return estimates
 
 

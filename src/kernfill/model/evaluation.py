@@ -53,7 +53,7 @@ def _table_round(
     truth = imputer.rows.codes
     hidden = measures.hide_in_table(truth, share, rng)
     rows = replace(imputer.rows, codes=np.where(hidden, np.nan, truth), wanted=hidden)
-    table, asked = imputer.schema.table(rows.codes), [np.flatnonzero(own) for own in hidden.T]
+    table, asked = imputer.schema.table(rows), [np.flatnonzero(own) for own in hidden.T]
     estimates = {}
     for name, method in methods.items():
         settings = method.on(~hidden[imputer.rows.informative])
@@ -122,7 +122,9 @@ def evaluate_input(
     rounds = [(share, [seed, repeat]) for share in shares for repeat in repeated]
     at_once = resources.client is not None
     each = resources.alone() if at_once else replace(resources, progress=no_progress)
-    imputer = given.imputer
+    imputer = given.settled(
+        next(iter(chosen.values())).settings, resources, bool(names(holdout))
+    ).imputer
     if isinstance(imputer, RelationImputer):
         axes = [axis_of(imputer.keys, key, "--holdout") for key in names(holdout)]
         work = partial(_relation_round, imputer, axes, chosen, each)

@@ -1,7 +1,7 @@
 """What tables and relations share once they are described: an imputer, and its run on a sheet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -12,6 +12,7 @@ from kernfill.data.dataset import Dataset
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions, read_sheet
 from kernfill.learners.base import HeldOut
+from kernfill.learners.registry import learner_for
 from kernfill.learners.settings import Settings
 from kernfill.model.baselines import Fallback
 from kernfill.model.cells import CellsTable
@@ -157,6 +158,14 @@ class Imputer(ABC, Generic[Queries]):
     def top(self, count: int, per: str, level: float, resources: Resources) -> Iterator[CellsTable]:
         raise _no_keys()
 
+    def with_absent_rows(self, sheet: Sheet) -> Sheet:
+        """With a row of gaps for each time step or visit that has none."""
+        raise no_time("--add-rows")
+
+    def limited(self, run: "Run", longest_gap: object, past_only: bool) -> "Run":
+        """The run with longer outages left empty, or with no fill that uses a later row."""
+        raise no_time("--past-only" if longest_gap is None else "--longest-gap")
+
     def read(self, data: Any, options: ReadOptions) -> Sheet:
         """Further data, laid out as the fitted data was."""
         return as_sheet(data, self.reading(options))
@@ -185,15 +194,31 @@ class Run:
     """What was guessed in reading the columns in use."""
     own: bool = False
     """Whether it is the sheet that describes the imputer, and that it is fitted on."""
+    pivoted: Sheet | None = None
+    plainer: Callable[[], "Run"] | None = None
+    """The same data without its time, groups and place, for when no learner uses them."""
+
+    @property
+    def view(self) -> Sheet:
+        """The sheet as the imputer sees it, which for a long file may be a wide one."""
+        return self.pivoted or self.sheet
+
+    def settled(self, settings: Settings, resources: Resources, plain: bool = False) -> "Run":
+        """Itself if a learner takes up its time, groups or place; else the plainer run."""
+        if self.plainer is None or not self.imputer.codings:
+            return self
+        if plain or not learner_for(self.imputer.dataset, settings, resources).relates_rows:
+            return self.plainer()
+        return self
 
     def fills(self, resources: Resources) -> list[Fill]:
-        return self.imputer.fills(self.sheet, self.queries, resources)
+        return self.imputer.fills(self.view, self.queries, resources)
 
     def draws(self, count: int, resources: Resources) -> list[list[Fill]]:
-        return self.imputer.draws(self.sheet, self.queries, count, resources)
+        return self.imputer.draws(self.view, self.queries, count, resources)
 
     def cells(self, level: float, resources: Resources) -> CellsTable:
-        return self.imputer.cells(None if self.own else self.queries, level, resources)
+        return self.imputer.cells(self.queries, level, resources)
 
     def notes(self) -> list[Guess]:
         """What every run mentions: doubtful guesses, gaps that stay, and cells not used."""
@@ -209,6 +234,10 @@ def as_sheet(data: Any, options: ReadOptions) -> Sheet:
 def column_guesses(sheet: Sheet, positions: Sequence[int]) -> list[Guess]:
     columns = [sheet.columns[position] for position in positions]
     return [guess.about(column.name) for column in columns for guess in column.guesses]
+
+
+def no_time(option: str) -> InputError:
+    return InputError(f"{option} needs a time, and none was found: name its column with --time")
 
 
 def _no_keys() -> InputError:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kernfill.data.building import Description, build
+from kernfill.data.building import Description
 from kernfill.data.column import Sheet
 from kernfill.data.declared import Declared, number_columns, text_columns
-from kernfill.data.schema import Schema
+from kernfill.data.role_guessing import Named
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions
 from kernfill.io.adapters import (
@@ -18,9 +18,8 @@ from kernfill.io.adapters import (
     sparse_sheet,
     without_cells,
 )
+from kernfill.model.describing import describe
 from kernfill.model.imputer import Run, as_sheet
-from kernfill.model.relation import RelationImputer
-from kernfill.model.table import TableImputer
 
 Names = str | Sequence[Any] | None
 
@@ -46,6 +45,11 @@ def names(given: Any) -> tuple[str, ...]:
     return () if given is None else tuple(map(str, given)) if several else (str(given),)
 
 
+def named(given: Any) -> Named:
+    """None is for a guess, and False for nothing."""
+    return False if given is False else () if given is True else names(given)
+
+
 def tokens_of(given: Any) -> tuple[str, ...]:
     """Tokens for all columns, or a mapping from columns to their own, as pandas takes it."""
     if not isinstance(given, Mapping):
@@ -69,7 +73,6 @@ def described(
     reading: ReadOptions,
     features: Sequence[tuple[str, Any]] = (),
     similarities: Sequence[tuple[str, Any]] = (),
-    fill_limits: bool = False,
     not_applicable: Any = None,
 ) -> Run:
     """The data as a sheet, with the imputer that is yet to be fitted on it."""
@@ -89,24 +92,8 @@ def described(
     if not_applicable is not None:
         sheet = without_cells(sheet, not_applicable)
 
-    if description.keys or description.matrix:
-        if fill_limits:
-            raise InputError("only a table's detection limits can be filled: leave that option out")
-        sides = read_sides(features, reading), read_sides(similarities, reading, square=True)
-        built = build(sheet, replace(description, features=sides[0], similarities=sides[1]))
-        listing = built.listing
-        blank, parts = listing.cells[listing.blank], listing.gaps[listing.blank]
-        relation = RelationImputer(built.layout, built.observed, blank, parts, guesses=built.notes)
-        return relation.run(sheet, listing, own=True)
-    plain = Description(types=description.types, ignore=description.ignore)
-    if features or similarities or description != plain:
-        raise InputError(
-            "these options describe a relation: say which columns name its entities with --keys, "
-            "or that it is a wide matrix with --matrix"
-        )
-    schema = Schema.of(sheet, description.types, description.ignore, fill_limits)
-    table = TableImputer(schema, schema.read(sheet))
-    return table.run(sheet, table.rows)
+    sides = read_sides(features, reading), read_sides(similarities, reading, square=True)
+    return describe(sheet, replace(description, features=sides[0], similarities=sides[1]))
 
 
 def reading_as_declared(reading: ReadOptions, types: Mapping[str, Declared]) -> ReadOptions:

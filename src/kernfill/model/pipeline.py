@@ -48,15 +48,14 @@ def fit(
         validated = _of_facts(learner, fitted, data, held_out, names[0], settings, resources)
         return replace(imputer, seed=settings.seed, validated=validated)
 
-    baseline = baseline_for(data, held_out, resources)
+    baseline = baseline_for(data, held_out, fitted, resources)
     grades = []
     for at, (space, held) in enumerate(
         zip(data.spaces, fitted.by_target(data, held_out), strict=True)
     ):
-        if measured is not None:
-            held = held[np.flatnonzero(measured[held.rows, at])]
-        ours, theirs = held.estimate, baseline.of_held_out(at, held)
-        truth = data.targets[held.rows, at]
+        seen = slice(None) if measured is None else measured[held.rows, at]
+        ours, theirs = held.estimate[seen], baseline.of_held_out(at, held)[seen]
+        truth = data.targets[held.rows, at][seen]
         grades.append(grade(names[at], space, ours, theirs, truth, baseline.name(space)))
     beaten = [False] * len(grades)
     if settings.learner == "auto":
@@ -70,7 +69,8 @@ def fit(
         lambda at: _calibrated(data, at, tests[at], baseline, measured), range(len(tests))
     )
     validated = Validated(learner, fitted.predictor, tuple(targets), tuple(grades))
-    imputer = replace(imputer, seed=settings.seed, validated=validated)
+    guesses = (*imputer.guesses, *getattr(fitted, "notes", ()))
+    imputer = replace(imputer, seed=settings.seed, validated=validated, guesses=guesses)
     grades = _facing_gaps(imputer, data, queries, baseline, resources)
     return replace(imputer, validated=replace(validated, grades=tuple(grades)))
 

@@ -9,11 +9,13 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import Coding, objects
 from kernfill.data.column import Fill, Guess, Sheet
+from kernfill.data.outages import absent_rows, within_longest_gap
 from kernfill.data.schema import Rows, Schema
 from kernfill.data.spaces import Real
 from kernfill.data.table import Table
-from kernfill.errors import InputError
-from kernfill.learners.base import Estimate
+from kernfill.data.times import TimeAxis
+from kernfill.errors import InputError, counted
+from kernfill.learners.base import Estimate, RelatedRowsPredictor
 from kernfill.learners.baselines import constant_estimate
 from kernfill.learners.settings import Settings
 from kernfill.model import pipeline
@@ -22,13 +24,14 @@ from kernfill.model.censoring import beyond_limits, limit_estimates, started
 from kernfill.model.decisions import Loss
 from kernfill.model.decoding import Decoder, Prediction
 from kernfill.model.difficulty import sample_of_gaps
-from kernfill.model.imputer import Imputer, Run, column_guesses
+from kernfill.model.imputer import Imputer, Run, column_guesses, no_time
 from kernfill.model.inspection import ColumnReading, table_readings
 from kernfill.model.stretches import stretch_notes
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 from kernfill.uncertainty.draws import draw_table
 from kernfill.uncertainty.suggest import suggest_table
+from kernfill.uncertainty.suggest_related import suggest_related
 
 _SCORES_A_BLOCK = 20_000_000
 _MEMORY_A_CELL = 800
@@ -49,7 +52,11 @@ class TableImputer(Imputer[Rows]):
 
     @property
     def dataset(self) -> Table:
-        return self.schema.table(started(self.schema, self.rows))
+        return started(self.schema, self.rows)
+
+    @property
+    def relates_rows(self) -> bool:
+        return isinstance(self.validated.predictor, RelatedRowsPredictor)
 
     def fitted(self, settings: Settings, resources: Resources, loss: Loss | None) -> Self:
         if loss is not None:
@@ -63,7 +70,7 @@ class TableImputer(Imputer[Rows]):
             # One round of expectation-maximisation: a rough fit places the cells past a limit.
             quick = replace(settings, effort="quick")
             rough = pipeline.fit(self, table, np.zeros_like(gaps), quick, resources, measured)
-            table = table.with_codes(rough.inputs(self.rows, resources))
+            table = rough.inputs(self.rows, resources)
         return pipeline.fit(self, table, gaps, settings, resources, measured)
 
     def slack_groups(self, own: Rows, labels: Ints) -> Ints:
@@ -73,21 +80,36 @@ class TableImputer(Imputer[Rows]):
         return labels[:, own.positions][own.informative]
 
     def sample_of_gaps(self, data: Table, queries: Bools) -> Rows:
-        graded = [not grade.uses_baseline for grade in self.validated.grades]
+        # Related rows are validated on imitations of their gaps, so their grades need no change.
+        graded = [not (grade.uses_baseline or self.relates_rows) for grade in self.validated.grades]
         wanted = sample_of_gaps(queries & np.array(graded), data.spaces)
         asked = wanted.any(axis=1)
         return Rows(data.codes[asked], wanted[asked], {}, self.rows.positions)
 
-    def inputs(self, rows: Rows, resources: Resources) -> Floats:
-        """The rows' codes, with each cell past a detection limit at its expected value."""
-        codes = started(self.schema, rows)
-        for at, estimate in limit_estimates(self.validated.predictor, codes, rows, resources):
+    def inputs(self, rows: Rows, resources: Resources) -> Table:
+        """The rows, with each cell past a detection limit at its expected value."""
+        table = started(self.schema, rows)
+        for at, estimate in limit_estimates(self.validated.predictor, table, rows, resources):
             limits, calibration = rows.limits[at], self.validated.calibrations[at]
-            codes[limits.rows, at] = beyond_limits(estimate, calibration, limits)[0]
-        return codes
+            table.codes[limits.rows, at] = beyond_limits(estimate, calibration, limits)[0]
+        return table
 
     def predictions(self, asked: Rows, resources: Resources) -> Iterator[Prediction]:
-        inputs, gaps, validated = self.inputs(asked, resources), asked.gaps, self.validated
+        table, gaps, fit = self.inputs(asked, resources), asked.gaps, self.validated
+        if not self.relates_rows:
+            yield from self._row_by_row(table.codes, gaps, resources)
+        elif gaps.any():
+            found = fit.predictor.estimate_related(
+                table, gaps, resources, past_only=asked.past_only
+            )
+            for at in np.flatnonzero(gaps.any(axis=0)).tolist():
+                yield Prediction(at, np.flatnonzero(gaps[:, at]), found[at], fit.calibrations[at])
+        yield from self._past_limits(asked, resources)
+
+    def _row_by_row(
+        self, inputs: Floats, gaps: Bools, resources: Resources
+    ) -> Iterator[Prediction]:
+        validated = self.validated
         by_model = np.array([not grade.uses_baseline for grade in validated.grades])
         with_gaps = np.flatnonzero(gaps.any(axis=1))
         step = max(1, _SCORES_A_BLOCK // sum((own.space.size for own in self.codings), 1))
@@ -103,12 +125,11 @@ class TableImputer(Imputer[Rows]):
                 if target.fallback and len(rest := block[wanted[:, at] & ~modelled[:, at]]):
                     constant = constant_estimate(target.fallback.scores, len(rest))
                     yield Prediction(at, rest, constant, target.fallback.calibration)
-        yield from self._past_limits(asked, resources)
 
     def _past_limits(self, rows: Rows, resources: Resources) -> Iterator[Prediction]:
         if self.schema.fill_limits:
-            predictor, codes = self.validated.predictor, started(self.schema, rows)
-            for at, estimate in limit_estimates(predictor, codes, rows, resources):
+            predictor, table = self.validated.predictor, started(self.schema, rows)
+            for at, estimate in limit_estimates(predictor, table, rows, resources):
                 limits, calibration = rows.limits[at], self.validated.calibrations[at]
                 yield Prediction(at, limits.rows, estimate, calibration, limits)
 
@@ -135,6 +156,31 @@ class TableImputer(Imputer[Rows]):
     def run(self, sheet: Sheet, rows: Rows) -> Run:
         return Run(self, sheet, rows, column_guesses(sheet, rows.positions), rows is self.rows)
 
+    def with_absent_rows(self, sheet: Sheet) -> Sheet:
+        roles = self.schema.roles
+        series = roles.groups or roles.place
+        copied = [name for name in roles.place if name not in series]
+        return sheet.with_rows(absent_rows(sheet, self._time("--add-rows"), series, copied))
+
+    def limited(self, run: Run, longest_gap: object, past_only: bool) -> Run:
+        self._time("--past-only" if longest_gap is None else "--longest-gap")
+        rows, notes = replace(run.queries, past_only=past_only), []
+        if longest_gap is not None:
+            structure = self.schema.roles.read(run.view)
+            short = within_longest_gap(structure, rows.informative, longest_gap)
+            if left := int(np.sum(rows.wanted & ~short)):
+                finding = (
+                    f"{counted(left, 'gap')} stayed empty, in outages longer than {longest_gap}"
+                )
+                notes.append(Guess(finding, override="--longest-gap", notable=True))
+            rows = replace(rows, wanted=rows.wanted & short)
+        return replace(run, queries=rows, used=[*run.used, *notes])
+
+    def _time(self, option: str) -> TimeAxis:
+        if self.schema.roles.time is None:
+            raise no_time(option)
+        return self.schema.roles.time
+
     def applied(self, sheet: Sheet, resources: Resources) -> Run:
         return self.run(sheet, self.schema.read(sheet))
 
@@ -147,11 +193,11 @@ class TableImputer(Imputer[Rows]):
         if not queries.wanted.any():
             return [[] for _ in range(count)]
         copies = draw_table(
-            self.schema.table(self.inputs(self.rows, resources)),
+            self.inputs(self.rows, resources),
             self.validated.predictor,
             self.validated.calibrations,
             [target.held_out for target in self.validated.targets],
-            self.inputs(queries, resources),
+            self.inputs(queries, resources).codes,
             queries.gaps,
             count,
             self.seed,
@@ -176,16 +222,31 @@ class TableImputer(Imputer[Rows]):
 
     def cells(self, queries: Rows | None, level: float, resources: Resources) -> CellsTable:
         """Row by row, and within a row from left to right."""
-        rows, none = self.rows if queries is None else queries, np.arange(0)
-        nothing = Answers.blank(none).shown(Coding("", "number", Real()))
-        tables, positions = [{"row": none, "column": objects(()), **nothing}], [none]
+        rows = self.rows if queries is None else queries
+        cells, places, columns = self._answered(rows, level, resources)
+        order = np.argsort(self._order(rows, places, columns), kind="stable")
+        return self._named(rows, joined([cells], order), places[order], columns[order])
+
+    def _answered(
+        self, rows: Rows, level: float, resources: Resources
+    ) -> tuple[CellsTable, Ints, Ints]:
+        """The answers column by column, with the row and the column of each."""
         found = self.decoder(rows, resources).answers(level)
-        for coding, position, answers in zip(self.codings, rows.positions, found, strict=True):
-            names = np.full(len(answers.places), coding.name, dtype=object)
-            tables.append({"row": answers.places + 1, "column": names, **answers.shown(coding)})
-            positions.append(np.full(len(names), position))
-        numbers = np.concatenate([table["row"] for table in tables])
-        return joined(tables, np.lexsort((np.concatenate(positions), numbers)))
+        nothing = Answers.blank(np.arange(0))
+        tables = [own.shown(coding) for coding, own in zip(self.codings, found, strict=True)]
+        return (
+            joined([nothing.shown(Coding("", "number", Real())), *tables]),
+            np.concatenate([own.places for own in (nothing, *found)]),
+            np.repeat(np.arange(len(found)), [len(own.places) for own in found]).astype(np.intp),
+        )
+
+    def _order(self, rows: Rows, places: Ints, columns: Ints) -> Ints:
+        positions = np.array(rows.positions, dtype=np.int64)
+        return places * (positions.max(initial=0) + 1) + positions[columns]
+
+    def _named(self, rows: Rows, cells: CellsTable, places: Ints, columns: Ints) -> CellsTable:
+        names = objects([coding.name for coding in self.codings])
+        return {"row": places + 1, "column": names[columns], **cells}
 
     def queried(
         self, sheet: Sheet, level: float, resources: Resources
@@ -193,38 +254,46 @@ class TableImputer(Imputer[Rows]):
         run = self.applied(sheet, resources)
         return run.cells(level, resources), self.notes(run)
 
-    def cells_at(
-        self, codes: Floats, places: Ints, columns: Ints, resources: Resources
-    ) -> CellsTable:
-        """Of these gaps of `codes`, in the order given."""
-        asked, positions = np.unique(places, return_inverse=True)
-        chosen = np.zeros((len(asked), codes.shape[1]), dtype=bool)
-        chosen[positions, columns] = True
-        cells = self.cells(
-            Rows(codes[asked], chosen, {}, tuple(range(codes.shape[1]))), 0.9, resources
-        )
-        return {**joined([cells], np.argsort(np.lexsort((columns, places)))), "row": places + 1}
+    def cells_at(self, rows: Rows, places: Ints, columns: Ints, resources: Resources) -> CellsTable:
+        """Of these gaps of the rows, in the order given."""
+        chosen = np.zeros_like(rows.wanted)
+        chosen[places, columns] = True
+        asked = replace(rows, codes=self.inputs(rows, resources).codes, wanted=chosen, limits={})
+        cells, found, at = self._answered(asked, 0.9, resources)
+        order = np.searchsorted(at * len(chosen) + found, columns * len(chosen) + places)
+        order = order[order < len(found)]
+        return self._named(rows, joined([cells], order), found[order], at[order])
 
     def no_cells(self, resources: Resources) -> CellsTable:
-        return self.cells_at(self.rows.codes, np.arange(0), np.arange(0), resources)
+        return self.cells_at(self.rows, np.arange(0), np.arange(0), resources)
 
     def suggestions(self, count: int, resources: Resources) -> CellsTable:
-        if not self.rows.gaps.any():
+        rows, fit = self.rows, self.validated
+        if not rows.gaps.any():
             return {**self.no_cells(resources), "gain": np.zeros(0)}
-        table, fit = self.schema.table(self.inputs(self.rows, resources)), self.validated
-        places, columns, gains = suggest_table(
-            table, fit.predictor, fit.calibrations, self.rows.gaps, count, self.seed, resources
-        )
-        return {**self.cells_at(table.codes, places, columns, resources), "gain": gains}
+        if self.relates_rows:
+            estimates = self.column_estimates(replace(rows, wanted=rows.gaps), resources)
+            chosen = suggest_related(rows.structure, fit.calibrations, estimates, rows.gaps, count)
+        else:
+            table = self.inputs(rows, resources)
+            chosen = suggest_table(
+                table, fit.predictor, fit.calibrations, rows.gaps, count, self.seed, resources
+            )
+        return {**self.cells_at(rows, *chosen[:2], resources), "gain": chosen[2]}
 
     def summary(self, run: Run) -> str:
         return f"{len(run.sheet.blank_rows):,} rows × {len(run.sheet.columns):,} columns"
 
     def notes(self, run: Run) -> list[Guess]:
-        notes = self.schema.notes(run.sheet, run.queries)
-        return notes + stretch_notes(self.codings, self.rows, self.grades) if run.own else notes
+        notes = self.schema.notes(run.view, run.queries)
+        if run.own:
+            notes += [guess for guess in self.guesses if guess.notable]
+            notes += (
+                [] if self.relates_rows else stretch_notes(self.codings, self.rows, self.grades)
+            )
+        return notes
 
     def readings(self, run: Run | None) -> list[ColumnReading]:
         if run is None:
             return [ColumnReading.of(column) for column in self.schema.columns]
-        return table_readings(run.sheet, self.schema)
+        return table_readings(run.view, self.schema)

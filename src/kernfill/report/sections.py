@@ -54,7 +54,7 @@ def title(run: Run | None) -> str:
 
 
 def notes(run: Run | None) -> list[str]:
-    found = [] if run is None else [*run.sheet.guesses, *run.notes()]
+    found = [] if run is None else [*run.sheet.guesses, *run.imputer.guesses, *run.notes()]
     return list(dict.fromkeys(map(str, found)))[:MOST_ROWS]
 
 

@@ -1,8 +1,10 @@
 """The report of a table."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from kernfill.arrays import Floats, Ints
+from kernfill.arrays import Floats
 from kernfill.data.schema import Rows
 from kernfill.errors import counted
 from kernfill.model.cells import CellsTable
@@ -26,9 +28,13 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
     with_gaps = [int(at) for at in listed if gap_counts[at]]
 
     chosen = at_most(np.arange(len(rows.codes)), _MOST_ROWS_STUDIED)
-    studied = Rows(fitted.inputs(rows, resources)[chosen], rows.gaps[chosen], {}, rows.positions)
+    studied = replace(rows, codes=fitted.inputs(rows, resources).codes, wanted=rows.gaps, limits={})
+    if not fitted.relates_rows:
+        studied = replace(
+            studied, wanted=rows.gaps & np.isin(np.arange(len(rows.codes)), chosen)[:, None]
+        )
     table, estimates = (
-        fitted.schema.table(studied.codes),
+        fitted.schema.table(studied),
         fitted.column_estimates(studied, resources),
     )
     fills = [
@@ -49,7 +55,9 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
         if len(estimate):
             errors[studied.wanted[:, at], at] = calibration.uncertainty(estimate)
 
-    predictors = measures.gap_predictors(table, studied.wanted, with_gaps)
+    predictors = measures.gap_predictors(
+        table.with_codes(table.codes[chosen]), rows.gaps[chosen], with_gaps
+    )
     gap_rows = [
         (table.names[at], f"{gap_counts[at]:,}", f"{gap_counts[at] / len(rows.codes):.1%}", why)
         for at, why in zip(with_gaps, predictors, strict=True)
@@ -81,21 +89,18 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
             for at in sorted(drawn, key=lambda at: -gap_counts[at])[: sections.MOST_FIGURES]
         ],
         reliabilities=sections.reliabilities(fitted, by_gaps[: sections.MOST_FIGURES]),
-        least_certain=sections.least_certain(
-            _least_certain(fitted, studied, chosen, errors, resources)
-        ),
+        least_certain=sections.least_certain(_least_certain(fitted, studied, errors, resources)),
         reading=sections.reading(fitted.readings(run)),
         notes=sections.notes(run),
     )
 
 
 def _least_certain(
-    fitted: TableImputer, studied: Rows, numbers: Ints, errors: Floats, resources: Resources
+    fitted: TableImputer, studied: Rows, errors: Floats, resources: Resources
 ) -> CellsTable:
     count = min(sections.LEAST_CERTAIN, int(studied.wanted.sum()))
     places, columns = np.divmod(np.argsort(-errors, axis=None)[:count], max(errors.shape[1], 1))
-    cells = fitted.cells_at(studied.codes, places, columns, resources)
-    return {**cells, "row": numbers[places] + 1}
+    return fitted.cells_at(studied, places, columns, resources)
 
 
 def _extrapolation_warning(shares: dict[str, float]) -> list[str]:
