@@ -64,6 +64,21 @@ class Picture:
 
 
 @dataclass(frozen=True, eq=False)
+class Trace:
+    """One column over time, or over a map. Each array is (rows,), NaN where it has nothing."""
+
+    title: str
+    x: Floats
+    observed: Floats
+    filled: Floats
+    low: Floats
+    high: Floats
+    dates: bool = False
+    y: Floats | None = None
+    """For a map, the second coordinate."""
+
+
+@dataclass(frozen=True, eq=False)
 class Report:
     title: str
     facts: Sequence[tuple[str, str]]
@@ -80,3 +95,6 @@ class Report:
     gap_map: Picture | None = None
     pictures: Sequence[Picture] = ()
     pictures_caption: str = ""
+    series: Sequence[Trace] = ()
+    series_caption: str = ""
+    maps: Sequence[Trace] = ()

@@ -14,7 +14,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from kernfill.report.content import Distribution, Picture, Reliability
+from kernfill.report.content import Distribution, Picture, Reliability, Trace
 
 OBSERVED, FILLED = "#3b6ea5", "#e08214"
 
@@ -48,10 +48,7 @@ def distributions(items: Sequence[Distribution]) -> str:
                 panel.vlines(item.few_fills, 0, item.observed.max() / 2, color=FILLED, linewidth=2)
             panel.set_yticks([])
             panel.spines["left"].set_visible(False)
-            locator = AutoDateLocator(minticks=2, maxticks=5) if item.dates else MaxNLocator(4)  # type: ignore[no-untyped-call]
-            panel.xaxis.set_major_locator(locator)
-            if item.dates:
-                panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+            _ticks(panel, item.dates, 4)
         panel.set_title(_short(item.name, 26))
     return _image(figure)
 
@@ -88,6 +85,49 @@ def pictures(items: Sequence[Picture], colours: str = "viridis") -> str:
         if panel is panels[-1] and not item.categories:
             figure.colorbar(image, ax=panels, fraction=0.03, pad=0.02)
     return _image(figure)
+
+
+def series(items: Sequence[Trace]) -> str:
+    short = max(len(item.x) for item in items) <= 100
+    figure, panels = _panels(len(items), across=min(3, len(items)) if short else 1, height=1.9)
+    for panel, item in zip(panels, items, strict=True):
+        gaps = np.isfinite(item.filled)
+        # The band starts and ends at the observations, so that a single gap has one too.
+        near = gaps | np.append(gaps[1:], False) | np.append(False, gaps[:-1])
+        filled, low, high = (
+            np.where(gaps, own, np.where(near, item.observed, np.nan))
+            for own in (item.filled, item.low, item.high)
+        )
+        panel.fill_between(item.x, low, high, color=FILLED, alpha=0.25, linewidth=0)
+        panel.plot(item.x, filled, color=FILLED, linewidth=1.2)
+        panel.plot(item.x, item.observed, ".-", color=OBSERVED, linewidth=1, ms=4 if short else 1)
+        panel.set_title(_short(item.title, 40), loc="left")
+        _ticks(panel, item.dates, 4 if short else 9)
+    return _image(figure)
+
+
+def maps(items: Sequence[Trace]) -> str:
+    figure, panels = _panels(len(items), across=min(2, len(items)), height=3.8)
+    for panel, item in zip(panels, items, strict=True):
+        assert item.y is not None
+        gaps = np.isfinite(item.filled)
+        values = np.where(gaps, item.filled, item.observed)
+        low, high = np.nanquantile(values, [0.02, 0.98])
+        style: dict[str, Any] = {"s": np.clip(9000 / len(values), 2, 40), "vmin": low, "vmax": high}
+        dots = panel.scatter(item.x[~gaps], item.y[~gaps], c=values[~gaps], **style)
+        style |= {"marker": "s", "edgecolors": FILLED, "linewidths": 0.7}
+        panel.scatter(item.x[gaps], item.y[gaps], c=values[gaps], **style)
+        panel.set_title(_short(item.title, 40))
+        panel.set_aspect("equal", "datalim")
+        figure.colorbar(dots, ax=panel, fraction=0.05, pad=0.02)
+    return _image(figure)
+
+
+def _ticks(panel: Axes, dates: bool, most: int) -> None:
+    locator = AutoDateLocator(minticks=2, maxticks=most + 1) if dates else MaxNLocator(most)  # type: ignore[no-untyped-call]
+    panel.xaxis.set_major_locator(locator)
+    if dates:
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
 def _panels(count: int, across: int, height: float) -> tuple[Figure, list[Axes]]:

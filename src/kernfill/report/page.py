@@ -14,6 +14,8 @@ def render(report: Report) -> bytes:
             "distributions": report.distributions and figures.distributions(report.distributions),
             "reliabilities": report.reliabilities and figures.reliabilities(report.reliabilities),
             "pictures": report.pictures and figures.pictures(report.pictures),
+            "series": report.series and figures.series(report.series),
+            "maps": report.maps and figures.maps(report.maps),
         }
     environment = Environment(
         loader=PackageLoader("kernfill.report", "."),

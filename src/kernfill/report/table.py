@@ -13,6 +13,7 @@ from kernfill.model.table import TableImputer
 from kernfill.numerics.parallel import Resources
 from kernfill.report import measures, sections
 from kernfill.report.content import Listing, Picture, Report
+from kernfill.report.related import related_sections
 from kernfill.uncertainty.summary import at_most
 
 _MOST_ROWS_STUDIED = 20_000
@@ -47,6 +48,7 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
             table.with_codes(known), at, studied.codes[studied.wanted[:, at]], fills[at]
         )
         for at in drawn
+        if not fitted.relates_rows
     }
     errors = np.full(studied.codes.shape, -np.inf)
     for at, (calibration, estimate) in enumerate(
@@ -92,6 +94,7 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
         least_certain=sections.least_certain(_least_certain(fitted, studied, errors, resources)),
         reading=sections.reading(fitted.readings(run)),
         notes=sections.notes(run),
+        **related_sections(fitted, rows, resources),
     )
 
 
