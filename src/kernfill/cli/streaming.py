@@ -52,18 +52,6 @@ def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
     if not applies(file, flags, None, resources):
         return given_flags.relation(file, flags)
     reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
-<<<<<<< HEAD
-    most_rows = max(1, resources.memory // _row_memory(file, resources))
-    sample = sample_rows(file, _chunks(file, reading, resources), most_rows, flags["seed"] or 0)
-    return given_flags.relation(sample, flags)
-=======
-    chunks = (
-        chunk
-        for part in _parts(file)
-        if not _is_empty(part)
-        for chunk in _chunks(part, reading, resources)
-    )
-    most_cells = resources.memory // _MEMORY_A_SAMPLED_CELL
     if any(
         flags.get(name)
         for name in ("time", "group", "place", "add_rows", "longest_gap", "past_only")
@@ -72,8 +60,9 @@ def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
             f"{file} is filled in chunks, whose rows cannot be related: raise --memory"
         )
     flags = {**flags, "no_guess": (flags.get("no_guess") or "time", "time,group,place")}
-    return given_flags.relation(sample_rows(file, chunks, most_cells, flags["seed"] or 0), flags)
->>>>>>> 090e3b6 (Read a table's time, groups and place, and fill long files as tables)
+    most_rows = max(1, resources.memory // _row_memory(file, resources))
+    sample = sample_rows(file, _chunks(file, reading, resources), most_rows, flags["seed"] or 0)
+    return given_flags.relation(sample, flags)
 
 
 def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
