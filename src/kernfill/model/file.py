@@ -22,6 +22,7 @@ from kernfill.errors import InputError
 from kernfill.io.adapters import is_a
 from kernfill.io.sources import reading_errors
 from kernfill.io.whole import write_whole
+from kernfill.model.consistency import check_of
 from kernfill.model.migrations import FORMAT_VERSION, Graph, Record, migrate
 from kernfill.storable import STORED_CLASSES, stored_fields
 
@@ -80,7 +81,7 @@ def read_model(path: str | os.PathLike[str], memory: int) -> Any:
                 raise InputError(f"{name} was altered after it was saved: copy or fit it again")
             graph = Graph(_Reader(archive).read(description))
         migrate(graph, description["version"])
-        return graph.build()
+        return graph.build(lambda record: _checked(name, record))
     except InputError:
         raise
     except Exception as error:  # zipfile, json and NumPy each fail in many ways on damaged bytes
@@ -88,6 +89,19 @@ def read_model(path: str | os.PathLike[str], memory: int) -> Any:
             f"{name} is not a whole kernfill model file: copy it again, or make one with "
             "`kernfill fit`"
         ) from error
+
+
+def _checked(name: str, record: Record) -> Any:
+    built, check = record.built(), check_of(record.name)
+    try:
+        if check is not None:
+            check(built)
+    except ValueError as error:
+        raise InputError(
+            f"{name} holds arrays that do not fit together, in its {record.name}: fit and save "
+            "the model again"
+        ) from error
+    return built
 
 
 def _digest(data: memoryview) -> bytes:

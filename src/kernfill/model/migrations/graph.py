@@ -25,6 +25,9 @@ class Record:
     def pop(self, field: str) -> Any:
         return self.fields.pop(field)
 
+    def built(self) -> Any:
+        return stored_class(self.name)(**self.fields)
+
 
 class Graph:
     """The records that can be reached from a root. One that several hold is still one record."""
@@ -64,9 +67,9 @@ class Graph:
         """Put `change(record)`, a record or any value, wherever a record of this class is held."""
         self._rewrite(lambda record: change(record) if record.name == name else record)
 
-    def build(self) -> Any:
+    def build(self, make: Callable[[Record], Any] = Record.built) -> Any:
         """The root as objects. This uses the graph up."""
-        self._rewrite(lambda record: stored_class(record.name)(**record.fields))
+        self._rewrite(make)
         return self.root
 
     def _rewrite(self, change: Callable[[Record], Any]) -> None:
