@@ -415,6 +415,13 @@ def described(relation: Relation, **options: Any) -> tuple[Run, str, int]:
     return run, learner.name, learner.memory(run.imputer.dataset, settings, resources)
 
 
+def relates_rows(relation: Relation, **options: Any) -> bool:
+    """Whether a fit under these options would use a time, groups or a place."""
+    resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
+    run = relation._run
+    return bool(run.plainer) and run.settled(make_settings(run, **options), resources) is run
+
+
 def applied(
     model: Model,
     data: Any = None,

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
@@ -18,6 +18,7 @@ from kernfill.cli.flags import Flags
 from kernfill.cli.printing import csv_pieces, filled_count, summarise
 from kernfill.data.column import Fill, Guess, Sheet
 from kernfill.data.views import sample_rows
+from kernfill.data.windows import Window, windows
 from kernfill.errors import InputError, counted
 from kernfill.io import ReadOptions, filled_chunks, read_chunks
 from kernfill.io.chunks import measure
@@ -25,6 +26,7 @@ from kernfill.io.folder import Folder, list_folder, parquet_files
 from kernfill.io.sheet import Size, SourceSheet
 from kernfill.io.sources import reading_errors
 from kernfill.io.whole import whole_folder
+from kernfill.model.cells import CellsTable, joined
 from kernfill.model.inputs import reading_as_declared
 from kernfill.numerics.parallel import Resources
 
@@ -34,6 +36,8 @@ _MEMORY_A_SAMPLED_CELL = 400
 _LEAST_MEMORY_A_CHUNK_ROW = 20_000
 _CHUNK_ROWS = 100, 100_000
 """Fewer are slow to predict, and more are no faster."""
+
+Filled = tuple[SourceSheet, Sequence[Fill]]
 
 
 def applies(file: str, flags: Flags, model: api.Model | None, resources: Resources) -> bool:
@@ -52,17 +56,31 @@ def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
     if not applies(file, flags, None, resources):
         return given_flags.relation(file, flags)
     reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
-    if any(
-        flags.get(name)
-        for name in ("time", "group", "place", "add_rows", "longest_gap", "past_only")
-    ):
-        raise InputError(
-            f"{file} is filled in chunks, whose rows cannot be related: raise --memory"
-        )
-    flags = {**flags, "no_guess": (flags.get("no_guess") or "time", "time,group,place")}
-    most_rows = max(1, resources.memory // _row_memory(file, resources))
+    most_rows = _most_rows(file, resources)
+    if (related := _related(file, flags, reading, resources)) is not None:
+        return related
     sample = sample_rows(file, _chunks(file, reading, resources), most_rows, flags["seed"] or 0)
-    return given_flags.relation(sample, flags)
+    return given_flags.relation(sample, _unrelated(flags))
+
+
+def _unrelated(flags: Flags) -> Flags:
+    guessed = (*given_flags.listed(flags.get("no_guess")), "time", "group", "place")
+    return {**flags, "no_guess": guessed}
+
+
+def _related(
+    file: str, flags: Flags, reading: ReadOptions, resources: Resources
+) -> api.Relation | None:
+    """The first rows, unbroken, if they are related by a time, groups or a place."""
+    own, _, after = next(windows(_chunks(file, reading, resources), _most_rows(file, resources)))
+    window = Window(own)
+    if after is not None:
+        finding = f"the fit used the first {len(window.blank_rows):,} rows"
+        window.guesses = (Guess(finding, "no more fit the memory", "--memory", notable=True),)
+    relation = given_flags.relation(window, flags)
+    options = given_flags.method(flags) | given_flags.cost(resources)
+    declared = any(flags.get(name) for name in ("time", "group", "place", "longest_gap"))
+    return relation if declared or api.relates_rows(relation, **options) else None
 
 
 def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
@@ -73,10 +91,10 @@ def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
 def fill(
     file: str, output: str, flags: Flags, model: api.Model | None, resources: Resources
 ) -> None:
-    if flags["draws"] or (flags["report"] and model is not None):
+    if flags["draws"] or flags.get("add_rows") or (flags["report"] and model is not None):
         raise InputError(
-            f"{file} is filled in chunks, which rules out --draws, and --report with --model: "
-            "give one file and a larger --memory"
+            f"{file} is filled in chunks, which rules out --draws, --add-rows, and --report with "
+            "--model: give one file and a larger --memory"
         )
     folder = _checked_folder(file, output) if destinations.is_folder(file) else None
     report, notes = None, []
@@ -88,14 +106,16 @@ def fill(
     saved = api.saved(model)
     reading = saved.imputer.reading(saved.reading(given_flags.reading(flags)))
     with tempfile.TemporaryFile(dir=_beside(flags["cells"] or output)) as cells:
-        stream = _Stream(model, resources, flags["level"], cells if flags["cells"] else None)
-        chunks = _chunks(file, reading, resources)
+        stream = _Stream(model, resources, flags, cells if flags["cells"] else None)
+        chunks = stream.with_fills(
+            partial(_chunks, file, reading, resources), _most_rows(file, resources)
+        )
         if folder is None:
-            destinations.write(output, stream.pieces(chunks, output))
+            destinations.write(output, _pieces(chunks, output))
         else:
             with whole_folder(output) as write:
-                for part, own in groupby(chunks, lambda chunk: chunk.file and chunk.file.part):
-                    write(str(part), stream.pieces(own, output))
+                for part, own in groupby(chunks, lambda pair: pair[0].file and pair[0].file.part):
+                    write(str(part), _pieces(own, output))
                 for name in folder.copied:
                     write(name, Path(file, name).read_bytes())
             if folder.others:
@@ -115,34 +135,60 @@ class _Stream:
     """Fills chunks, and keeps count."""
 
     def __init__(
-        self, model: api.Model, resources: Resources, level: float, cells: IO[bytes] | None
+        self, model: api.Model, resources: Resources, flags: Flags, cells: IO[bytes] | None
     ) -> None:
         self.filled = self.rows = 0
         self.notes: dict[str, Guess] = {}
         """The first of each that differ in more than their numbers."""
-        self._model, self._resources, self._level, self._cells = model, resources, level, cells
+        self._model, self._resources, self._flags, self._cells = model, resources, flags, cells
 
-    def pieces(self, chunks: Iterator[SourceSheet], output: str) -> Iterable[bytes]:
-        first = next(chunks)
-        pieces = filled_chunks(map(self._with_fills, chain([first], chunks)), _beside(output))
-        if first.concatenates:  # so each piece can be packed or unpacked on its own
-            return (destinations.packed_as_named(piece, output) for piece in pieces)
-        return pieces
+    def with_fills(
+        self, read: Callable[[], Iterator[SourceSheet]], most_rows: int
+    ) -> Iterator[Filled]:
+        """Related rows are filled in windows as long as the fitted one, read ahead."""
+        together = api.saved(self._model).imputer.relates_rows or self._flags.get("longest_gap")
+        ahead = (found for own in windows(read(), most_rows) for found in self._answers(*own))
+        for chunk in read():
+            fills, table = next(ahead if together else self._answers([chunk]))
+            fills = chunk.storable(fills)
+            self._note(chunk, [guess for guess in chunk.guesses if guess.notable])
+            if table is not None and self._cells is not None:
+                numbers = self.rows + chunk.row_numbers(table["row"])
+                header, *body = csv_pieces({**table, "row": numbers})
+                self._cells.writelines(body if self.rows else [header, *body])
+            self.filled += filled_count(fills)
+            self.rows += int(chunk.row_numbers(np.arange(len(chunk.blank_rows))).max(initial=0))
+            yield chunk, fills
 
-    def _with_fills(self, chunk: Sheet) -> tuple[Sheet, Sequence[Fill]]:
-        run = api.applied(self._model, chunk)
-        fills = chunk.storable(run.fills(self._resources))
-        if self._cells is not None:
-            table = run.cells(self._level, self._resources)
-            header, *body = csv_pieces({**table, "row": table["row"] + self.rows})
-            self._cells.writelines(body if self.rows else [header, *body])
-        for note in run.notes():
+    def _answers(
+        self, chunks: Sequence[Sheet], before: Sheet | None = None, after: Sheet | None = None
+    ) -> Iterator[tuple[list[Fill], CellsTable | None]]:
+        """For each chunk, its fills; and its cells table, with rows counted from 0."""
+        window = Window(chunks, before, after)
+        run = api.applied(self._model, window, **given_flags.filling(self._flags))
+        fills, level = run.fills(self._resources), self._flags["level"]
+        table = None if self._cells is None else run.cells(level, self._resources)
+        self._note(chunks[0], run.notes())
+        for at in range(len(chunks)):
+            own = None
+            if table is not None:
+                chosen, rows = window.within(at, table["row"] - 1)
+                own = {**joined([table], chosen), "row": rows}
+            yield window.fills_of(at, fills), own
+
+    def _note(self, chunk: Sheet, notes: Iterable[Guess]) -> None:
+        for note in notes:
             where = f"in the chunk from {chunk.place(0)}" if self.rows else "in the first chunk"
             shown = note if note in chunk.guesses else note.about(where)
             self.notes.setdefault(re.sub(r"[\d,]+ ?\w*", "", note.finding), shown)
-        self.filled += filled_count(fills)
-        self.rows += int(chunk.row_numbers(np.arange(len(chunk.blank_rows))).max(initial=0))
-        return chunk, fills
+
+
+def _pieces(chunks: Iterator[Filled], output: str) -> Iterable[bytes]:
+    first = next(chunks)
+    pieces = filled_chunks(chain([first], chunks), _beside(output))
+    if first[0].concatenates:  # so each piece can be packed or unpacked on its own
+        return (destinations.packed_as_named(piece, output) for piece in pieces)
+    return pieces
 
 
 def _checked_folder(file: str, output: str) -> Folder:
@@ -179,6 +225,10 @@ def _row_memory(file: str, resources: Resources) -> int:
     size = _size(file, resources)
     assert size is not None
     return max(1, _memory(size, _MEMORY_A_SAMPLED_CELL) // max(size.rows, 1))
+
+
+def _most_rows(file: str, resources: Resources) -> int:
+    return max(1, resources.memory // _row_memory(file, resources))
 
 
 def _chunks(file: str, reading: ReadOptions, resources: Resources) -> Iterator[SourceSheet]:

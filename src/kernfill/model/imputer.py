@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
@@ -26,6 +26,8 @@ from kernfill.uncertainty.calibration import Calibration
 
 _LONGEST_MISSING_TOKEN = 7
 """Longer labels cannot be mistaken for a gap, so they need no protection."""
+
+_TABLE_KEYS = ("row", "column")
 
 Queries = TypeVar("Queries")
 Sides = Sequence[tuple[str, Sheet]]
@@ -66,7 +68,6 @@ class Imputer(ABC, Generic[Queries]):
     `Queries` is a sheet as the imputer reads it, with the cells to fill.
     """
 
-    shape: ClassVar[str]
     seed: int = 0
     validated: Validated = Validated()
     guesses: tuple[Guess, ...] = ()
@@ -78,8 +79,18 @@ class Imputer(ABC, Generic[Queries]):
         return [grade.in_units(units[grade.column]) for grade in self.validated.grades]
 
     @property
+    def shape(self) -> str:
+        """What the user gave: a table, or a relation with keys."""
+        return "table" if self.keys is _TABLE_KEYS else "relation"
+
+    @property
     def keys(self) -> Sequence[str]:
-        return "row", "column"
+        return _TABLE_KEYS
+
+    @property
+    def relates_rows(self) -> bool:
+        """Whether its learner uses a time, groups or a place."""
+        return False
 
     @property
     def lists_facts(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,7 +52,6 @@ _MOST_EXPANDED_FACTS = 2_000_000
 @stored("imputer.relation")
 @dataclass(frozen=True, eq=False)
 class RelationImputer(Imputer[Listing]):
-    shape: ClassVar[str] = "relation"
     layout: Layout
     observed: Observations
     blank: Cells

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -41,7 +41,6 @@ _MEMORY_A_CELL = 800
 @stored("imputer.table")
 @dataclass(frozen=True, eq=False)
 class TableImputer(Imputer[Rows]):
-    shape: ClassVar[str] = "table"
     schema: Schema
     rows: Rows
     """The rows that it is fitted on."""

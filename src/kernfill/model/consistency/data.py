@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kernfill.data.spaces import Strings, Vector
     from kernfill.data.table import Table
     from kernfill.model.imputer import Target
+    from kernfill.model.long import LongImputer
     from kernfill.model.table import TableImputer
     from kernfill.uncertainty.labels import LabelCalibration
     from kernfill.uncertainty.numbers import NumberCalibration
@@ -46,12 +47,20 @@ def _table(table: Table) -> None:
     legal_codes(table.codes, ANY, table.spaces)
 
 
-@checks("rows")
+@checks("rows", "pivoted-rows")
 def _rows(rows: Rows) -> None:
     count, columns = floats(rows.codes, ANY, len(rows.positions))
     shaped(rows.wanted, "b", count, columns)
     for limits in rows.limits.values():
         indices(limits.rows, vectors(limits.low, limits.high), below=count)
+    structure = rows.structure
+    vectors(structure.time, length=count)
+    if structure.groups is not None:
+        shaped(structure.groups, "i", count, ANY)
+        require(structure.groups.min(initial=0) >= -1, structure.groups.max(initial=0) < 2 * count)
+    for places, length in ((structure.place, count), (structure.column_places, columns)):
+        if places is not None:
+            floats(places, length, 2)
 
 
 @checks("entities")
@@ -103,6 +112,16 @@ def _target(target: Target) -> None:
         floats(target.held_out.estimate.scores, count, target.calibration.space.size)
     if target.fallback is not None:
         floats(target.fallback.scores, target.fallback.calibration.space.size)
+
+
+@checks("imputer.long")
+def _long_imputer(imputer: LongImputer) -> None:
+    _table_imputer(imputer)
+    rows, pivot = imputer.rows, imputer.pivot
+    shaped(rows.sources, "i", len(rows.codes), len(pivot.names) // len(pivot.values))
+    shaped(rows.index, "i", len(rows.codes), len(pivot.row_keys))
+    for index, roster in zip(rows.index.T, rows.rosters, strict=True):
+        indices(index, ANY, below=len(roster.names))
 
 
 @checks("imputer.table")
