@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from kernfill.api import Model, Relation, evaluate, fill, fit, load
     from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real
     from kernfill.errors import InputError, KernfillWarning
-    from kernfill.uncertainty.pooling import pool
+    from kernfill.uncertainty.pooling import pool, pool_test
 
 __all__ = [
     "Binary",
@@ -26,6 +26,7 @@ __all__ = [
     "fit",
     "load",
     "pool",
+    "pool_test",
 ]
 
 # Names are imported on first use, so that `kernfill --help` does not wait for NumPy.
@@ -33,7 +34,7 @@ _MODULES = {
     **dict.fromkeys(("evaluate", "fill", "fit", "load", "Model", "Relation"), "api"),
     **dict.fromkeys(("InputError", "KernfillWarning"), "errors"),
     **dict.fromkeys(("Binary", "Categorical", "Count", "Date", "Ordinal", "Real"), "data.spaces"),
-    "pool": "uncertainty.pooling",
+    **dict.fromkeys(("pool", "pool_test"), "uncertainty.pooling"),
 }
 
 # Pickles of the first release name the kinds of value by these modules.

@@ -5,7 +5,7 @@ from benchmarks.uncertainty import simulation
 from kernfill.data.observations import Cells
 from kernfill.data.spaces import Binary, Count, Real, Vector
 from kernfill.numerics.parallel import Resources
-from kernfill.uncertainty.draws import draw_relation, draw_table
+from kernfill.uncertainty.draws import DrawRequest, draw_relation, draw_table
 from kernfill.uncertainty.pooling import pool
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -14,8 +14,10 @@ pytestmark = pytest.mark.filterwarnings("error")
 def draw(learner, count, seed=0, codes=None, wanted=None, resources=None):
     codes = learner.table.codes if codes is None else codes
     wanted = np.isnan(codes) if wanted is None else wanted
-    parts = learner.table, learner, learner.calibrations, learner.held_out
-    return np.array(draw_table(*parts, codes, wanted, count, seed, resources or Resources()))
+    tables = learner.table, learner.table.with_codes(codes)
+    known = learner.calibrations, learner.held_out
+    request = DrawRequest(*tables, wanted, *known, count, seed, resources or Resources())
+    return np.array(draw_table(learner, request))
 
 
 def correlated(rows, columns, correlation, missing, seed=0):

@@ -29,7 +29,7 @@ from kernfill.model.inspection import ColumnReading, table_readings
 from kernfill.model.stretches import stretch_notes
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
-from kernfill.uncertainty.draws import draw_table
+from kernfill.uncertainty.draws import DrawRequest, draw_table
 from kernfill.uncertainty.suggest import suggest_table
 from kernfill.uncertainty.suggest_related import suggest_related
 
@@ -191,17 +191,17 @@ class TableImputer(Imputer[Rows]):
     ) -> list[list[Fill]]:
         if not queries.wanted.any():
             return [[] for _ in range(count)]
-        copies = draw_table(
+        request = DrawRequest(
             self.inputs(self.rows, resources),
-            self.validated.predictor,
+            self.inputs(queries, resources),
+            queries.gaps,
             self.validated.calibrations,
             [target.held_out for target in self.validated.targets],
-            self.inputs(queries, resources).codes,
-            queries.gaps,
             count,
             self.seed,
             resources,
         )
+        copies = draw_table(self.validated.predictor, request)
         rng = np.random.default_rng(self.seed)
         for block in self._past_limits(queries, resources):
             limits, calibration = queries.limits[block.target], self.validated.calibrations

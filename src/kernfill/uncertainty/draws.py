@@ -1,7 +1,9 @@
 """Completed copies for multiple imputation: legal, noisy, joint, and unsure of the model too."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, singledispatch
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
@@ -10,6 +12,7 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Space, Vector
 from kernfill.data.table import Table
+from kernfill.errors import InputError
 from kernfill.learners.base import Estimate, HeldOut, RelationPredictor, TablePredictor
 from kernfill.numerics.parallel import Resources, batches
 from kernfill.numerics.standardising import magnitude
@@ -25,25 +28,39 @@ _OPTIONS_TO_TILT = 400_000
 _ROWS_PER_TASK = 2_000
 
 
-def draw_table(
-    table: Table,
-    predictor: TablePredictor,
-    calibrations: Sequence[Calibration],
-    held_out: Sequence[HeldOut],
-    codes: Floats,
-    wanted: Bools,
-    count: int,
-    seed: int,
-    resources: Resources,
-) -> list[Floats]:
-    """Copies of `codes`, the fitted table's or new rows, with the `wanted` cells drawn.
+@dataclass(frozen=True, eq=False)
+class DrawRequest:
+    """What to draw, and what the pipeline knows of the predictor's errors."""
 
-    A row's gaps are drawn one after another in a random order, each given those before it.
+    fitted: Table
+    rows: Table
+    """The fitted rows, or new ones."""
+    wanted: Bools
+    """(rows, columns)."""
+    calibrations: Sequence[Calibration]
+    held_out: Sequence[HeldOut]
+    count: int
+    seed: int
+    resources: Resources
+    reference: tuple[int, float] | None = None
+    """For jump to reference: the column of the arms, and the code of the reference arm."""
+
+
+@singledispatch
+def draw_table(predictor: Any, request: DrawRequest) -> list[Floats]:
+    """Copies of the rows' codes, with a legal code drawn in each wanted cell.
+
+    Here rows are independent, and a row's gaps are drawn one after another in a random order, each
+    given those before it. A predictor whose rows are related registers a sampler of its own.
     """
+    if request.reference is not None:
+        raise InputError("jump to reference needs subjects and visits: give --group and --time")
+    table, codes, wanted = request.fitted, request.rows.codes, request.wanted
+    calibrations, count, resources = request.calibrations, request.count, request.resources
     variables = Variables.of(table)
 
     def tilt_of(column: int) -> Tilt | None:
-        held, calibration = held_out[column], calibrations[column]
+        held, calibration = request.held_out[column], calibrations[column]
         if not wanted[:, column].any() or column not in variables.columns:
             return None
         if len(held.rows) < _FEWEST_TO_TILT:
@@ -58,7 +75,7 @@ def draw_table(
         _complete, predictor, calibrations, tilts, codes[rows], wanted[rows], resources.alone()
     )
     # Small copies share a task, since each call of the learner has a fixed cost.
-    seeds = np.random.SeedSequence(seed).spawn(count)
+    seeds = np.random.SeedSequence(request.seed).spawn(count)
     tasks = [seeds[batch] for batch in batches(count, _ROWS_PER_TASK // max(len(rows), 1))]
     copies = []
     for completed in resources.spread(work, tasks, "drawing copies"):
