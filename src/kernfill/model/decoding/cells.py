@@ -1,4 +1,4 @@
-"""The one step from a learner's scores to values. Fills, predictions and draws all pass it."""
+"""From a learner's scores to values, one cell at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass

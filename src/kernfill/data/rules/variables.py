@@ -1,0 +1,138 @@
+"""A column as rules see it: its values in the user's units, and which of them are legal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernfill.arrays import Floats, Ints
+from kernfill.data.coding import Coding
+from kernfill.data.spaces import Date, Number, Ordinal
+
+_GRID_NOISE = 1e-5
+"""The share of a step by which floating point may miss a legal value."""
+_ENOUGH_VALUES = 10
+"""Fewer distinct values, such as doses, may all be round without having been rounded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """Labels count as the numbers that they are, or else as their positions."""
+
+    coding: Coding
+    precision: float = 0.0
+    """What the observed values were rounded to. A frame's floats have this, though no `step`."""
+
+    @property
+    def name(self) -> str:
+        return self.coding.name
+
+    @property
+    def dated(self) -> bool:
+        return self.coding.holds == "date"
+
+    @property
+    def ordered(self) -> bool:
+        return self.coding.space.ordered
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether its values are numbers, rather than the positions of labels."""
+        labels = self.coding.labels
+        numbers = all(isinstance(label, int | float) for label in labels or ())
+        return labels is None or (numbers and not self.ordered)
+
+    @property
+    def summable(self) -> bool:
+        """Whether it can be calculated with. No and yes count as 0 and 1."""
+        return self.numeric or (len(self.coding.labels or ()) == 2 and self.coding.names_its_yes)
+
+    @cached_property
+    def points(self) -> Floats | None:
+        """The value of each label or level; None where the values are not a short list."""
+        labels, space = self.coding.labels, self.coding.space
+        if labels is not None:
+            return np.array(labels if self.numeric else range(len(labels)), dtype=np.float64)
+        return self.coding.to_values(space.points) if isinstance(space, Ordinal) else None
+
+    @cached_property
+    def step(self) -> float:
+        """What values are rounded to; 0 where any float will do."""
+        space = self.coding.space
+        if self.points is not None:
+            whole = bool(np.all(self.points == np.rint(self.points)))
+            return 1.0 if whole else self.coding.step or 0.0
+        if isinstance(space, Date):
+            return space.step
+        return 1.0 if isinstance(space, Number) and space.discrete else self.coding.step or 0.0
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        if self.points is not None:
+            return float(self.points.min()), float(self.points.max())
+        assert isinstance(self.coding.space, Number)
+        low, high = self.inward(*self.coding.to_values(np.array(self.coding.space.bounds)))
+        return float(low), float(high)
+
+    def values(self, codes: Floats) -> Floats:
+        if self.ordered:
+            return self.coding.to_values(codes)
+        assert self.points is not None
+        return np.append(self.points, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+
+    def codes(self, values: Floats) -> Floats:
+        if self.ordered:
+            return self.coding.to_codes(values)
+        return np.where(np.isnan(values), np.nan, self.positions(values))
+
+    def positions(self, values: Floats) -> Ints:
+        """Of the nearest of `points` to each value."""
+        assert self.points is not None
+        order = np.argsort(self.points)
+        ranked = self.points[order]
+        return order[np.searchsorted(ranked[1:] / 2 + ranked[:-1] / 2, values)]
+
+    def nearest(self, values: Floats) -> Floats:
+        """The values as they would be written, whatever the bounds."""
+        if self.points is not None:
+            return np.where(np.isnan(values), np.nan, self.points[self.positions(values)])
+        if self.step or not self.precision:
+            return _multiples(np.rint(values / self.step), self.step) if self.step else values
+        tidy = _multiples(np.rint(values / self.precision), self.precision)
+        return np.where(np.abs(tidy - values) <= 1e-13 * np.abs(values), tidy, values)
+
+    def inward(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """The first and the last multiple of the step in each range."""
+        if not self.step:
+            return low, high
+        first = np.ceil(low / self.step - _GRID_NOISE)
+        last = np.floor(high / self.step + _GRID_NOISE)
+        return _multiples(first, self.step), _multiples(last, self.step)
+
+
+def variables_of(codings: Sequence[Coding], precisions: Sequence[float]) -> tuple[Variable, ...]:
+    return tuple(map(Variable, codings, precisions))
+
+
+def measured_precision(variable: Variable, codes: Floats) -> float:
+    """The largest power of ten that divides the observed values; 0 if they are not rounded."""
+    if variable.coding.labels is not None:
+        return 0.0
+    values = np.unique(variable.values(codes[~np.isnan(codes)]))
+    largest = float(np.abs(values).max(initial=0))
+    if variable.dated or not 1e-30 < largest < 1e30:
+        return variable.step
+    single = np.array_equal(values.astype(np.float32), values) and (values % 1).any()
+    noise = np.abs(values) * (1.2e-7 if single else 1e-13)
+    top = int(np.log10(largest))
+    for exponent in range(top if len(values) >= _ENOUGH_VALUES else min(top, 0), top - 11, -1):
+        step = 10.0**exponent
+        if np.all(np.abs(np.rint(values / step) * step - values) <= noise):
+            return step
+    return variable.step
+
+
+def _multiples(counts: Floats, step: float) -> Floats:
+    # Dividing by 100 gives the float nearest to 7.21; multiplying by .01 does not.
+    return (counts / round(1 / step) if step < 1 else counts * step) + 0.0
