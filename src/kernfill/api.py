@@ -16,6 +16,7 @@ from kernfill.data.building import Description
 from kernfill.data.column import Fill, Guess
 from kernfill.data.declared import Declared
 from kernfill.data.role_guessing import RoleChoices
+from kernfill.data.rules import RuleOptions
 from kernfill.errors import InputError, Note
 from kernfill.io import ReadOptions, read_sheet, write_whole
 from kernfill.io.adapters import as_frame, is_a, is_empty_frame
@@ -105,7 +106,7 @@ class Relation:
         time: Names | bool = None,
         group: Names | bool = None,
         place: Names | bool = None,
-        rules: Names | bool = None,
+        rules: Any = None,
         missing: str | None = None,
     ) -> None:
         if absent not in (None, "zero") or combinations not in ("all", "observed"):
@@ -127,7 +128,7 @@ class Relation:
             names(ignore),
             fill_limits=fill_limits,
             roles=RoleChoices(*map(inputs.named, (time, group, place))),
-            rules=inputs.named(rules),
+            rules=RuleOptions.of(rules),
             missing=missing,
         )
         source = ReadAs.of(data)
@@ -277,7 +278,7 @@ def fit(
     time: Names | bool = None,
     group: Names | bool = None,
     place: Names | bool = None,
-    rules: Names | bool = None,
+    rules: Any = None,
     missing: str | None = None,
     learner: str = "auto",
     solver: str = "auto",

@@ -198,8 +198,19 @@ KINDS = {
     "facts": (facts, {}),
 }
 QUICK = {"effort": "quick"}
+
+
+def ruled_table():
+    rng = np.random.default_rng(0)
+    job = rng.choice(["no", "yes"], 90)
+    hours, rate = rng.integers(20, 45, 90) * (job == "yes"), rng.integers(10, 30, 90)
+    table = pd.DataFrame({"job": job, "hours": hours, "rate": rate, "pay": hours * rate})
+    return table.mask(rng.random(table.shape) < 0.1)
+
+
 ALL_KINDS = {
     **KINDS,
+    "table-rules": (ruled_table, QUICK),
     "table-panels": (panelled_table, QUICK),
     "table-smoother": (curved_table, QUICK),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),

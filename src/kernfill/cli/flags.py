@@ -33,11 +33,11 @@ def relation(data: Any, flags: Flags) -> api.Relation:
             raise InputError(f"--{name} takes {' or '.join(allowed)}, not {flags[name]!r}")
     given = {name: flags[name] for name in _SHAPE if flags.get(name)}
     given |= {name: listed(flags[name]) for name in _LISTS if flags.get(name)}
-    given["rules"] = flags.get("rule")
     for name in listed(flags.get("no_guess")):
         if name not in _GUESSED:
             raise InputError(f"--no-guess takes some of {','.join(_GUESSED)}, not {name!r}")
         given[name] = given.get(name) or False
+    given["rules"] = [*(flags.get("rule") or ()), given.get("rules")]
     return api.Relation(ReadAs(data, reading(flags)), types=types(flags), **given, **sides(flags))
 
 

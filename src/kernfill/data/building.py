@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from kernfill.data.layout import PART_KEY, Form, Layout, Listing, Roster, key_id
 from kernfill.data.observations import Entities, Observations
 from kernfill.data.repeats import POLICY, find_cells, merge_repeats
 from kernfill.data.role_guessing import RoleChoices
+from kernfill.data.rules import RuleOptions
 from kernfill.data.side import FeatureLayout, SideSheets, appended, describe_entities
 from kernfill.data.spaces import Binary
 from kernfill.data.values import Values, guess_values
@@ -41,8 +41,7 @@ class Description:
     similarities: Sequence[tuple[str, Sheet]] = ()
     fill_limits: bool = False
     roles: RoleChoices = field(default_factory=RoleChoices)
-    rules: tuple[str, ...] | Literal[False] = ()
-    """Those declared; False also finds none."""
+    rules: RuleOptions = field(default_factory=RuleOptions)
     missing: str | None = None
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from kernfill.data.declared import Declared, coding_for, position_of
 from kernfill.data.guessing import LeftOut
 from kernfill.data.role_guessing import words
 from kernfill.data.roles import NO_ROLES, Roles
+from kernfill.data.rules import NO_RULES, Rulebook, RuleOptions, Rules, rule_notes, rules_of
 from kernfill.data.structure import INDEPENDENT, Structure
 from kernfill.data.table import Table
 from kernfill.errors import InputError, counted
@@ -37,6 +39,8 @@ class Rows:
     structure: Structure = INDEPENDENT
     past_only: bool = False
     """Whether no fill may use a later row."""
+    order: Structure | None = None
+    """The time and groups of a running total, where the learner has no use for them."""
 
     @property
     def gaps(self) -> Bools:
@@ -60,6 +64,7 @@ class Schema:
     fill_limits: bool = False
     """Whether cells such as `<0.5` are filled too."""
     roles: Roles = NO_ROLES
+    rules: Rules = NO_RULES
 
     @classmethod
     def of(
@@ -87,6 +92,15 @@ class Schema:
     def codings(self) -> tuple[Coding, ...]:
         return tuple(column for column in self.columns if isinstance(column, Coding))
 
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        return self.rules.about(self.codings)
+
+    def with_rules(self, sheet: Sheet, options: RuleOptions) -> "Schema":
+        rows = self.read(sheet)
+        structure = rows.structure if self.roles.used else self.roles.read(sheet)
+        return replace(self, rules=rules_of(self.codings, rows.codes, structure, options))
+
     def read(self, sheet: Sheet) -> Rows:
         positions = tuple(self._positions(sheet))
         shape = len(sheet.blank_rows), len(positions)
@@ -99,7 +113,9 @@ class Schema:
                 wanted[ranges.rows, at] = self.fill_limits
         names = [coding.name for coding in self.codings]
         structure = self.roles.read(sheet, names) if self.roles.used else INDEPENDENT
-        return Rows(codes, wanted, limits, positions, structure)
+        order = self.roles.read(sheet) if self.rulebook.totals and not self.roles.used else None
+        rows = Rows(codes, wanted, limits, positions, structure, order=order)
+        return replace(rows, wanted=wanted & ~self.rulebook.skipped(codes, rows.gaps))
 
     def table(self, rows: Rows, codes: Floats | None = None) -> Table:
         """These rows, with other `codes` if they are given."""
@@ -128,7 +144,8 @@ class Schema:
             if coding.labels is not None and unused.any():
                 finding = f"{coding.name}: {counted(int(unused.sum()), 'cell')} could not be used"
                 notes.append(Guess(finding, "the fit never saw that label", notable=True))
-        return notes
+        structure = rows.order or rows.structure
+        return notes + rule_notes(self.rulebook, sheet, rows.codes, rows.positions, structure)
 
     def _positions(self, sheet: Sheet) -> Iterator[int]:
         found = {key: at for at, key in enumerate(_numbered(sheet.names))}

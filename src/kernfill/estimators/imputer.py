@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kernfill.api import fit
 from kernfill.arrays import Bools
 from kernfill.data.declared import Declared
+from kernfill.data.rules import RuleOptions
 from kernfill.errors import InputError
 from kernfill.estimators.base import as_input_error
 from kernfill.kernels import Kernel
@@ -92,6 +93,7 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
             time=self._names_of(self.time),
             group=self._names_of(self.group),
             place=self._names_of(self.place),
+            rules=RuleOptions(rows_alone=True),
             learner=self.learner,
             kernel=self.kernel,
             C=self.C,

@@ -14,7 +14,7 @@ from kernfill.data.spaces import Scalar
 CellsTable: TypeAlias = dict[str, NDArray[Any]]
 """Columns by name. They hold floats where they can, else objects; NaN or None is empty."""
 
-_SOURCE_NAMES = np.array(["model", "features only", "baseline", "observed"], dtype=object)
+_SOURCE_NAMES = np.array(["model", "features only", "baseline", "rule", "observed"], dtype=object)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from kernfill.data.declared import STRUCTURED_KINDS, position_of
 from kernfill.data.layout import Roster, key_ids, long_view
 from kernfill.data.role_guessing import RoleChoices, find_roles, may_be_time, sites_of
 from kernfill.data.roles import Roles, nested
+from kernfill.data.rules import symmetry_of
 from kernfill.data.schema import Schema
 from kernfill.data.views import PlainSheet
 from kernfill.errors import InputError
@@ -26,7 +27,10 @@ _MOST_KEYS = 8
 """A table with more complete columns than this is no list of variables."""
 
 
-def describe(sheet: Sheet, given: Description) -> Run:
+def describe(sheet: Sheet, given: Description, square: Sheet | None = None) -> Run:
+    """`square` is a frame with its index as the first column, in case it is a matrix."""
+    if mirrored := _symmetric(square or sheet, given):
+        return mirrored
     if given.keys or given.matrix:
         given = completed(sheet, given)
         pivot = _keyed_pivot(sheet, given)
@@ -42,9 +46,29 @@ def describe(sheet: Sheet, given: Description) -> Run:
     return _table(sheet, given, find_roles(sheet, given.roles, _no_groups(sheet, given)))
 
 
+def _symmetric(sheet: Sheet, given: Description) -> Run | None:
+    """A matrix that is declared or found to equal its mirror image."""
+    rules = given.rules
+    symmetric = replace(given, matrix=given.matrix or not given.keys, symmetric=True)
+    if rules.symmetric:
+        return _relation(sheet, symmetric)
+    plain = given == Description(
+        rules=rules, features=given.features, similarities=given.similarities
+    )
+    as_matrix = given.matrix and not (
+        given.symmetric or given.same or any(vars(given.roles).values())
+    )
+    may_guess = rules.guess and not (rules.declared or rules.rows_alone or given.missing)
+    if may_guess and (plain or as_matrix) and (guess := symmetry_of(sheet)):
+        return _relation(sheet, symmetric, guess)
+    return None
+
+
 def _table(sheet: Sheet, given: Description, roles: Roles) -> Run:
     schema = Schema.of(sheet, given.types, given.ignore, given.fill_limits, roles)
-    table = TableImputer(schema, schema.read(sheet), guesses=roles.guesses)
+    schema = schema.with_rules(sheet, given.rules)
+    guesses = (*roles.guesses, *schema.rules.guesses(schema.codings))
+    table = TableImputer(schema, schema.read(sheet), guesses=guesses)
     run = table.run(sheet, table.rows)
     if not (roles and roles.used):
         return run
@@ -66,10 +90,10 @@ def _no_groups(sheet: Sheet, given: Description) -> set[str]:
     return {sheet.names[position_of(sheet, *own)] for own in named}
 
 
-def _relation(sheet: Sheet, given: Description) -> Run:
+def _relation(sheet: Sheet, given: Description, *guesses: Guess) -> Run:
     if given.fill_limits:
         raise InputError("only a table's detection limits can be filled: leave that option out")
-    if given.rules or given.missing or any(vars(given.roles).values()):
+    if given.rules.declared or given.missing or any(vars(given.roles).values()):
         raise InputError(
             "--time, --group, --place, --rule and --missing serve tables and series, with "
             "--learner auto; for this relation leave them out, or give its time as --context"
@@ -77,7 +101,9 @@ def _relation(sheet: Sheet, given: Description) -> Run:
     built = build(sheet, given)
     listing = built.listing
     blank, parts = listing.cells[listing.blank], listing.gaps[listing.blank]
-    relation = RelationImputer(built.layout, built.observed, blank, parts, guesses=built.notes)
+    relation = RelationImputer(
+        built.layout, built.observed, blank, parts, guesses=(*guesses, *built.notes)
+    )
     return relation.run(sheet, listing, own=True)
 
 
@@ -160,8 +186,8 @@ def _long(sheet: Sheet, given: Description, pivot: Pivot, roles: Roles | None = 
         if pivot.values[at // each] in given.types
     }
     kinds |= {name: kind for name, kind in given.types.items() if name in wide.names}
-    schema = Schema.of(wide, kinds, (), given.fill_limits, roles)
-    guesses = roles.guesses
+    schema = Schema.of(wide, kinds, (), given.fill_limits, roles).with_rules(wide, given.rules)
+    guesses = (*roles.guesses, *schema.rules.guesses(schema.codings))
     if pivot.variable and not given.matrix:
         why = "their values lie on different scales"
         guesses += (Guess(f"each {pivot.variable} has its own kind, scale and score", why),)
@@ -174,7 +200,7 @@ def _long(sheet: Sheet, given: Description, pivot: Pivot, roles: Roles | None = 
     )
     run = long.pivoted_run(sheet, wide, rows)
     several = (pivot.variable and not given.matrix) or pivot.values[1:]
-    if given.keys and not several and not roles.declared:
+    if given.keys and not several and not roles.declared and not given.rules.declared:
         return replace(run, plainer=partial(_relation, sheet, given))
     if roles and roles.used:
         return replace(run, plainer=partial(_long, sheet, given, pivot, _unused(roles)))

@@ -21,7 +21,7 @@ _ROWS = 1000
 _LEAST_GAPS = 50
 _MOST_SCORES = 250_000
 """These size the sample of gaps: more would sharpen a grade little, and each costs a prediction."""
-_PRIOR_CELLS = 10
+PRIOR_CELLS = 10
 """A grade also serves for later queries, so a handful of gaps moves it only part of the way."""
 
 
@@ -55,7 +55,7 @@ def expected_errors(estimate: Estimate, calibration: Calibration, baseline: Esti
 def for_gaps(grade: Grade, of_held_out: Floats, of_gaps: Floats) -> Grade:
     """The grade that the gaps can expect, given the `expected_errors` of both kinds of cell."""
     usual = of_held_out.mean(axis=0)
-    shift = (of_gaps - usual).sum(axis=0) / (len(of_gaps) + _PRIOR_CELLS)
+    shift = (of_gaps - usual).sum(axis=0) / (len(of_gaps) + PRIOR_CELLS)
     figures = np.array([grade.model, grade.baseline])
     if grade.measure == "rmse":
         figures *= np.sqrt(1 + np.divide(shift, usual, out=np.zeros(2), where=usual > 0))

@@ -13,6 +13,7 @@ import numpy as np
 from kernfill.arrays import Bools
 from kernfill.data.building import axis_of
 from kernfill.data.declared import choices
+from kernfill.data.rules import rules_of
 from kernfill.errors import InputError
 from kernfill.learners.base import Estimate
 from kernfill.learners.classical import relation_baselines, table_baselines
@@ -54,6 +55,10 @@ def _table_round(
     hidden = measures.hide_in_table(truth, share, rng)
     rows = replace(imputer.rows, codes=np.where(hidden, np.nan, truth), wanted=hidden)
     table, asked = imputer.schema.table(rows), [np.flatnonzero(own) for own in hidden.T]
+    # Rules found with the hidden cells in view would give them away.
+    options, structure = imputer.schema.rules.options, rows.order or rows.structure
+    rules = rules_of(imputer.codings, rows.codes, structure, options)
+    imputer = replace(imputer, schema=replace(imputer.schema, rules=rules))
     estimates = {}
     for name, method in methods.items():
         settings = method.on(~hidden[imputer.rows.informative])

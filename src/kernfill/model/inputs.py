@@ -93,7 +93,14 @@ def described(
         sheet = without_cells(sheet, not_applicable)
 
     sides = read_sides(features, reading), read_sides(similarities, reading, square=True)
-    return describe(sheet, replace(description, features=sides[0], similarities=sides[1]))
+    square = None
+    if is_a(data, "pandas", "DataFrame") and len(sheet.names) == len(sheet.blank_rows):
+        square = (
+            None
+            if description.keys or not_applicable is not None
+            else matrix_sheet(data, reading, ())
+        )
+    return describe(sheet, replace(description, features=sides[0], similarities=sides[1]), square)
 
 
 def reading_as_declared(reading: ReadOptions, types: Mapping[str, Declared]) -> ReadOptions:

@@ -63,6 +63,7 @@ class PivotedRows(Rows):
             codes=codes,
             wanted=np.vstack([self.wanted, more.wanted[new] & False]) & np.isnan(codes),
             structure=self.structure.stacked(more.structure[new]),
+            order=self.order and more.order and self.order.stacked(more.order[new]),
             rosters=rosters,
             index=np.vstack([self.index, index[new]]),
             sources=np.vstack([self.sources, np.full_like(more.sources[new], -1)]),

@@ -22,8 +22,8 @@ from kernfill.model import pipeline
 from kernfill.model.cells import Answers, CellsTable, joined
 from kernfill.model.censoring import beyond_limits, limit_estimates, started
 from kernfill.model.decisions import Loss
-from kernfill.model.decoding import Decoder, Prediction
-from kernfill.model.difficulty import sample_of_gaps
+from kernfill.model.decoding import Deduction, Prediction, RowDecoder, as_decoded
+from kernfill.model.difficulty import PRIOR_CELLS, sample_of_gaps
 from kernfill.model.imputer import Imputer, Run, column_guesses, no_time
 from kernfill.model.inspection import ColumnReading, table_readings
 from kernfill.model.stretches import stretch_notes
@@ -64,13 +64,18 @@ class TableImputer(Imputer[Rows]):
             settings = replace(settings, learner="mmr")
         if not self.codings:
             return replace(self, seed=settings.seed)
-        table, gaps, measured = self.dataset, self.rows.gaps, np.isfinite(self.rows.codes)
+        deduction = Deduction.of(self.schema.rulebook, self.rows)
+        table, gaps, measured = self.dataset, deduction.left.gaps, np.isfinite(self.rows.codes)
         if self.rows.limits:
             # One round of expectation-maximisation: a rough fit places the cells past a limit.
             quick = replace(settings, effort="quick")
             rough = pipeline.fit(self, table, np.zeros_like(gaps), quick, resources, measured)
             table = rough.inputs(self.rows, resources)
-        return pipeline.fit(self, table, gaps, settings, resources, measured)
+        fitted = pipeline.fit(self, table, gaps, settings, resources, measured)
+        grades = tuple(
+            deduction.graded(own, at, PRIOR_CELLS) for at, own in enumerate(fitted.validated.grades)
+        )
+        return replace(fitted, validated=replace(fitted.validated, grades=grades))
 
     def slack_groups(self, own: Rows, labels: Ints) -> Ints:
         shape = len(own.codes), len(self.schema.columns)
@@ -132,9 +137,10 @@ class TableImputer(Imputer[Rows]):
                 limits, calibration = rows.limits[at], self.validated.calibrations[at]
                 yield Prediction(at, limits.rows, estimate, calibration, limits)
 
-    def decoder(self, rows: Rows, resources: Resources) -> Decoder:
+    def decoder(self, rows: Rows, resources: Resources) -> RowDecoder:
+        deduction = Deduction.of(self.schema.rulebook, rows)
         spaces = [coding.space for coding in self.codings]
-        return Decoder(spaces, rows.wanted, lambda _: self.predictions(rows, resources))
+        return RowDecoder(spaces, deduction, lambda left: self.predictions(left, resources))
 
     def column_estimates(self, rows: Rows, resources: Resources) -> list[Estimate]:
         """For each column, of its gaps in order, with their decoded values."""
@@ -142,14 +148,16 @@ class TableImputer(Imputer[Rows]):
             [(np.arange(0), target.held_out.estimate[:0])] for target in self.validated.targets
         ]
         predictions = list(self.predictions(rows, resources))
-        decoder = replace(self.decoder(rows, resources), predict=lambda _: predictions)
+        decoder = self.decoder(rows, resources)
+        if not decoder.deduction.deduced.any():
+            decoder = replace(decoder, predict=lambda _: predictions)
         for block in predictions:
             blocks[block.target].append((block.places, block.estimate))
         estimates = []
-        for own, answers in zip(blocks, decoder.answers(None), strict=True):
+        for own, answers, space in zip(blocks, decoder.answers(None), decoder.spaces, strict=True):
             places, pieces = zip(*own, strict=True)
             ordered = Estimate.stacked(pieces)[np.argsort(np.concatenate(places))]
-            estimates.append(replace(ordered, codes=answers.value))
+            estimates.append(as_decoded(ordered, answers, space))
         return estimates
 
     def run(self, sheet: Sheet, rows: Rows) -> Run:
@@ -191,10 +199,12 @@ class TableImputer(Imputer[Rows]):
     ) -> list[list[Fill]]:
         if not queries.wanted.any():
             return [[] for _ in range(count)]
+        decoder = self.decoder(queries, resources)
+        left = decoder.deduction.left
         request = DrawRequest(
             self.inputs(self.rows, resources),
-            self.inputs(queries, resources),
-            queries.gaps,
+            self.inputs(left, resources),
+            left.gaps,
             self.validated.calibrations,
             [target.held_out for target in self.validated.targets],
             count,
@@ -209,8 +219,7 @@ class TableImputer(Imputer[Rows]):
                 codes[block.places, block.target] = calibration[block.target].draw(
                     block.estimate, rng, limits.low, limits.high
                 )
-        decoder = self.decoder(queries, resources)
-        return [self._written(sheet, queries, decoder.codes(drawn)) for drawn in copies]
+        return [self._written(sheet, queries, own) for own in decoder.draws(copies, self.seed)]
 
     def _written(self, sheet: Sheet, rows: Rows, codes: Floats) -> list[Fill]:
         return [
@@ -224,6 +233,8 @@ class TableImputer(Imputer[Rows]):
         rows = self.rows if queries is None else queries
         cells, places, columns = self._answered(rows, level, resources)
         order = np.argsort(self._order(rows, places, columns), kind="stable")
+        values = cells["value"][order]  # A question that a filled answer skips has none.
+        order = order[(values == values) & np.not_equal(values, np.array(None))]
         return self._named(rows, joined([cells], order), places[order], columns[order])
 
     def _answered(
