@@ -1,0 +1,1 @@
+"""Series, panels and places: the published tasks, kinds of gap, and cost."""

@@ -1,0 +1,44 @@
+"""The published tasks, beside interpolation, a Kalman smoother, kriging and SAITS."""
+
+from benchmarks.common import cached, markdown_table, timed
+from benchmarks.series import peers
+from benchmarks.series.tasks import TASKS
+
+_SAITS_TASK, _SAITS_EPOCHS = "etth1-10", 100
+
+
+def row(name):
+    task = TASKS[name]()
+    peer = peers.kriging if "place" in task.keys else peers.kalman if task.period else None
+    figures = [
+        cached(f"series-{name}-baseline", lambda: task.error(peers.baseline(task))),
+        peer and cached(f"series-{name}-{peer.__name__}", lambda: task.error(peer(task))),
+        task.error(task.fit().fill()),
+    ]
+    line = [name, task.measure, *(figure and f"{figure:.4g}" for figure in figures)]
+    print(*line, flush=True)
+    return line
+
+
+def table(names=TASKS):
+    header = [
+        "Task",
+        "Measure",
+        "Interpolation, or nearest site",
+        "Kalman smoother, or kriging",
+        "kernfill",
+    ]
+    return markdown_table(header, map(row, names))
+
+
+def saits():
+    task = TASKS[_SAITS_TASK]()
+    methods = {
+        "SAITS": lambda: peers.saits(task, _SAITS_EPOCHS),
+        "kernfill": lambda: task.fit().fill(),
+    }
+    runs = {name: timed(method) for name, method in methods.items()}
+    rows = [
+        [name, task.error(filled), f"{seconds:.0f}"] for name, (filled, seconds) in runs.items()
+    ]
+    return markdown_table(["Method", task.measure, "Seconds"], rows)

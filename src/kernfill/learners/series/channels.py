@@ -1,0 +1,149 @@
+"""Columns as standardised series of numbers: one for a number, and one for each common label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernfill.arrays import Floats, Ints
+from kernfill.data.spaces import Categorical, Date, Scalar
+from kernfill.data.table import Table
+from kernfill.learners.series.layout import Layout
+from kernfill.storable import stored
+
+_MOST_LABELS = 12
+"""Rarer labels get no series of their own: they are filled from their neighbours."""
+_POWERS = (0.5, 0.25, 0.01)
+_WORTH_A_POWER = 0.02
+"""In log likelihood a cell. A power bends sums between columns, so it must earn its place."""
+_NEAR_ZERO = 3.0
+_WIDEST_ZONE = 0.6
+_FARTHEST = 1e4
+"""In standard deviations: keeps a wild value of a later file within float32."""
+
+
+@stored("series.channel")
+@dataclass(frozen=True)
+class Channel:
+    """Has two standardised scales: `plain`, and `warped` by a power that evens out variance."""
+
+    column: int
+    label: int | None
+    """The label whose indicator this is."""
+    centre: float
+    deviation: float
+    power: float = 1.0
+    softening: float = 1.0
+    """Added before taking the power, in standard deviations."""
+    warped_centre: float = 0.0
+    warped_deviation: float = 1.0
+
+    @classmethod
+    def of_number(cls, column: int, seen: Floats, groups: Ints) -> "Channel":
+        """`seen` are the observed values in the layout's order, and `groups` theirs."""
+        size = float(np.abs(seen).max())
+        centre, deviation = size * float(np.mean(seen / size)), size * float(np.std(seen / size))
+        values = seen / deviation
+        pairs = (np.diff(groups) == 0) & (values[1:] > 0) & (values[:-1] > 0)
+        pairs &= np.diff(values) != 0
+        if values.min() < 0 or pairs.sum() < 20:
+            return cls(column, None, centre, deviation)
+        softening = max(float(np.quantile(values[values > 0], 0.01)) / 2, 1e-6)
+        middles = np.log((values[1:] + values[:-1])[pairs] / 2 + softening).mean()
+
+        def likelihood(power: float) -> float:
+            """Of Laplace steps between neighbours, on the scale of the values."""
+            steps = np.abs(np.diff(_bent(values, power, softening)))[pairs]
+            return float((power - 1) * middles - np.log(steps.mean()))
+
+        power = 1.0
+        for lower in _POWERS:
+            if likelihood(lower) > likelihood(power) + _WORTH_A_POWER + 2 / pairs.sum():
+                power = lower
+        bent = _bent(values, power, softening)
+        return cls(
+            column, None, centre, deviation, power, softening, float(bent.mean()), float(bent.std())
+        )
+
+    @property
+    def zero(self) -> float:
+        """On the plain scale: the zero of a quantity that is near it, or else the mean."""
+        zero = -self.centre / self.deviation
+        return zero if -_NEAR_ZERO < zero < 0 else 0.0
+
+    def plain(self, codes: Floats) -> Floats:
+        """From its column's codes."""
+        if self.label is not None:
+            codes = np.where(np.isnan(codes), np.nan, codes == self.label)
+        return np.clip(codes / self.deviation - self.centre / self.deviation, -_FARTHEST, _FARTHEST)
+
+    def in_units(self, plain: Floats) -> Floats:
+        return self.centre + self.deviation * plain
+
+    def warped(self, plain: Floats) -> Floats:
+        if self.power == 1:
+            return plain
+        bent = _bent(plain + self.centre / self.deviation, self.power, self.softening)
+        return (bent - self.warped_centre) / self.warped_deviation
+
+    def unwarped(self, warped: Floats) -> Floats:
+        if self.power == 1:
+            return warped
+        bent = self.warped_centre + self.warped_deviation * warped
+        raised = np.minimum(np.abs(bent) * self.power + self.softening**self.power, 1e6**self.power)
+        values: Floats = np.sign(bent) * (raised ** (1 / self.power) - self.softening)
+        return values - self.centre / self.deviation
+
+
+def warped_values(channels: Sequence[Channel], codes: Floats, order: Ints) -> Floats:
+    """Series by positions, from the table's `codes` and the layout's `order`."""
+    values = np.empty((len(channels), len(order)))
+    for series, channel in zip(values, channels, strict=True):
+        series[:] = channel.warped(channel.plain(codes[order, channel.column]))
+    return values
+
+
+def series_by_column(channels: Sequence[Channel]) -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for series, channel in enumerate(channels):
+        found.setdefault(channel.column, []).append(series)
+    return found
+
+
+def channels_of(table: Table, layout: Layout) -> tuple[Channel, ...]:
+    """By the columns' names, so that their order changes nothing. Keys and constants have none."""
+    channels, keys = [], key_columns(table)
+    for column in np.argsort(table.names, kind="stable").tolist():
+        codes = table.codes[layout.order, column]
+        known = ~np.isnan(codes)
+        seen = codes[known]
+        if column in keys or not len(seen) or seen.min() == seen.max():
+            continue
+        if not isinstance(table.spaces[column], Categorical):
+            channels.append(Channel.of_number(column, seen, layout.groups[known]))
+            continue
+        labels, first, counts = np.unique(seen, return_index=True, return_counts=True)
+        common = np.lexsort((first, -counts))[: 1 if len(labels) == 2 else _MOST_LABELS]
+        for label, share in zip(labels[common], (counts[common] / len(seen)).tolist(), strict=True):
+            channels.append(Channel(column, int(label), share, (share * (1 - share)) ** 0.5))
+    return tuple(channels)
+
+
+def key_columns(table: Table) -> list[int]:
+    """The columns that hold the time and the coordinates themselves."""
+    time, place = table.structure.time, table.structure.place
+    keys = [*([] if time is None else [time]), *([] if place is None else place.T)]
+
+    def is_key(codes: Floats, space: Scalar) -> bool:
+        # A column of dates may keep local time.
+        slack = _WIDEST_ZONE if isinstance(space, Date) else 0.0
+        return any(np.allclose(codes, key, rtol=1e-12, atol=slack, equal_nan=True) for key in keys)
+
+    pairs = enumerate(zip(table.codes.T, table.spaces, strict=True))
+    return [column for column, (codes, space) in pairs if space.ordered and is_key(codes, space)]
+
+
+def _bent(values: Floats, power: float, softening: float) -> Floats:
+    """Box and Cox's transformation, mirrored for negative values, which a later file may hold."""
+    bent: Floats = np.sign(values) * ((np.abs(values) + softening) ** power - softening**power)
+    return bent / power

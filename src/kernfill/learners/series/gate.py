@@ -1,0 +1,207 @@
+"""The gate: a mixture of experts, whose weights follow the distance to observations and the like.
+
+    fill = centre + scale · (softmax(logits) · candidates + shift)
+
+A small perceptron gives the logits and the shift, and a second the size of the error. Both learn
+from hidden cells, once without each fold, so every hidden cell has an estimate that never saw it.
+How long they train is chosen on those folds; with no training the weights are the best constants.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernfill.arrays import Floats, Ints
+from kernfill.learners.series.evidence import Cases
+from kernfill.numerics.parallel import Resources
+from kernfill.numerics.solvers.perceptron import Gradient, Perceptron, Training
+from kernfill.storable import stored
+
+FOLDS = 3
+_WIDTH, _SPREAD_WIDTH = 64, 32
+_EPOCHS = 24
+_LEAST_STEPS = 150
+_BEND = 1.0
+"""Errors count as squares up to this many times a series' mean error, and as distances beyond:
+the mean of each gap against the sway of spikes."""
+_COVERED = 0.87
+"""The spread is this quantile of the error's size, near the usual level of intervals."""
+_SOFTNESS = 0.25
+_FARTHEST_FEATURE = 6.0
+
+
+@stored("series.gate")
+@dataclass(frozen=True, eq=False)
+class Gate:
+    feature_means: Floats
+    feature_deviations: Floats
+    mixers: tuple[Perceptron, ...]
+    sizers: tuple[Perceptron, ...]
+
+    def __call__(self, cases: Cases) -> tuple[Floats, Floats]:
+        """Each gap's fill and spread."""
+        features = _standardised(cases.features, self.feature_means, self.feature_deviations)
+        moves = [_mixed(net(features, cases.channels), cases.candidates)[0] for net in self.mixers]
+        sizes = [net(features, cases.channels)[:, 0] for net in self.sizers]
+        fills = cases.centre + cases.scale * np.mean(moves, axis=0)
+        return fills, _usual_spread(cases) * np.exp(np.mean(sizes, axis=0))
+
+
+def fit_gate(
+    cases: Cases,
+    truth: Floats,
+    folds: Ints,
+    indicators: Sequence[bool],
+    most_steps: int,
+    seed: int,
+    resources: Resources,
+) -> tuple[Gate, Floats, Floats]:
+    """The gate, and the out-of-fold fill and spread of each case.
+
+    `indicators` says of each channel whether it stands for a label, and so needs a mean.
+    """
+    means, deviations = np.zeros(cases.features.shape[1]), np.ones(cases.features.shape[1])
+    if len(truth):
+        means, deviations = cases.features.mean(axis=0), cases.features.std(axis=0) + 0.05
+    features = _standardised(cases.features, means, deviations)
+    steps = int(np.clip(_EPOCHS * len(truth) // 400, min(_LEAST_STEPS, most_steps), most_steps))
+
+    def fitted(
+        width: int, steps: int, objective: "_Fills | _Sizes"
+    ) -> tuple[tuple[Perceptron, ...], Floats]:
+        training = Training(features, cases.channels, len(indicators), width, objective.gradient)
+        return _cross_fitted(
+            training, objective.start, objective.losses, folds, steps, seed, resources
+        )
+
+    mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, indicators))
+    fills = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
+    usual = _usual_spread(cases)
+    sizes = np.log(np.abs(truth - fills) / usual + 0.02).astype(np.float32)
+    sizers, outputs = fitted(_SPREAD_WIDTH, steps // 3, _Sizes(sizes))
+    return Gate(means, deviations, mixers, sizers), fills, usual * np.exp(outputs[:, 0])
+
+
+@dataclass(frozen=True, eq=False)
+class _Fills:
+    """Minimise the mean of  weight·√(error² + bend²),  with errors in units of a case's scale."""
+
+    candidates: Floats
+    targets: Floats
+    weights: Floats
+    squared_bends: Floats
+
+    @classmethod
+    def of(cls, cases: Cases, truth: Floats, indicators: Sequence[bool]) -> "_Fills":
+        errors = np.abs(truth - cases.centre)
+        counts = np.bincount(cases.channels, minlength=len(indicators))
+        usual = np.bincount(cases.channels, errors + 0.1 * cases.scale, len(counts)) / np.maximum(
+            counts, 1
+        )
+        bends = np.where(indicators, 2.0, _BEND * usual)[cases.channels] / cases.scale
+        # Between counting each series by its own errors and by its variance.
+        weights = cases.scale / np.sqrt(usual[cases.channels])
+        weights /= weights.sum() / max(len(weights), 1)
+        targets = (truth - cases.centre) / cases.scale
+        narrow = (
+            np.clip(own, -1e12, 1e12).astype(np.float32) for own in (targets, weights, bends**2)
+        )
+        return cls(np.ascontiguousarray(cases.candidates), *narrow)
+
+    def losses(self, outputs: Floats, chosen: Ints) -> Floats:
+        errors = _mixed(outputs, self.candidates[chosen])[0] - self.targets[chosen]
+        bends = self.squared_bends[chosen]
+        losses: Floats = (
+            self.weights[chosen] * errors**2 / (np.sqrt(errors**2 + bends) + np.sqrt(bends))
+        )
+        return losses
+
+    def gradient(self, outputs: Floats, chosen: Ints) -> Floats:
+        candidates = self.candidates[chosen]
+        moves, shares = _mixed(outputs, candidates)
+        errors = moves - self.targets[chosen]
+        pulls = self.weights[chosen] * errors / np.sqrt(errors**2 + self.squared_bends[chosen])
+        slopes = np.empty_like(outputs)
+        slopes[:, :-1] = shares * (candidates - (moves - outputs[:, -1])[:, None]) * pulls[:, None]
+        slopes[:, -1] = pulls
+        return slopes
+
+    def start(self, chosen: Ints) -> Floats:
+        """The best constant logits, held near equal by as much as a few cases."""
+        chosen = chosen[:: 1 + len(chosen) // 4000]
+        logits = np.zeros(self.candidates.shape[1] + 1, np.float32)
+        squares = np.full(len(logits), 1e-12)
+        for _ in range(40):
+            slope = self.gradient(np.tile(logits, (len(chosen), 1)), chosen).sum(axis=0)
+            slope += 0.05 * logits
+            squares += slope**2
+            logits[:-1] -= (0.5 * slope / np.sqrt(squares))[:-1]
+        return logits
+
+
+@dataclass(frozen=True, eq=False)
+class _Sizes:
+    """Quantile regression on the logarithm of the error's size, with the corner rounded."""
+
+    targets: Floats
+
+    def losses(self, outputs: Floats, chosen: Ints) -> Floats:
+        excess = outputs[:, 0] - self.targets[chosen]
+        losses: Floats = _SOFTNESS * np.logaddexp(0, excess / _SOFTNESS) - _COVERED * excess
+        return losses
+
+    def gradient(self, outputs: Floats, chosen: Ints) -> Floats:
+        excess = outputs - self.targets[chosen, None]
+        return np.tanh(excess / (2 * _SOFTNESS)) / 2 + (0.5 - _COVERED)
+
+    def start(self, chosen: Ints) -> Floats:
+        return np.quantile(self.targets[chosen], [_COVERED]) if len(chosen) else np.zeros(1)
+
+
+def _cross_fitted(
+    training: Training,
+    start: Callable[[Ints], Floats],
+    losses: Gradient,
+    folds: Ints,
+    steps: int,
+    seed: int,
+    resources: Resources,
+) -> tuple[tuple[Perceptron, ...], Floats]:
+    """A perceptron without each fold, stopped where the folds fare best, and its outputs."""
+    inside = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
+    enough = min(map(len, inside)) >= 10
+    stops = sorted({0, steps // 16, steps // 4, steps // 2, steps}) if enough else [0]
+
+    def train(fold: int) -> list[Perceptron]:
+        rest = np.flatnonzero(folds != fold)
+        return list(training.run(rest, start(rest), stops, np.random.default_rng([seed, fold])))
+
+    def outputs(nets: Sequence[Perceptron]) -> Floats:
+        parts = [
+            net(training.features[own], training.tasks[own])
+            for net, own in zip(nets, inside, strict=True)
+        ]
+        return np.concatenate(parts)[np.argsort(np.concatenate(inside))]
+
+    stages = list(zip(*resources.map(train, range(FOLDS)), strict=True))
+    found = [outputs(nets) for nets in stages]
+    best = int(np.argmin([losses(own, np.arange(len(folds))).sum() for own in found]))
+    return stages[best], found[best]
+
+
+def _mixed(outputs: Floats, candidates: Floats) -> tuple[Floats, Floats]:
+    """The move from the centre, and each candidate's share."""
+    shares = np.exp(np.clip(outputs[:, :-1], -30, 30))
+    ones = np.ones(shares.shape[1], np.float32)
+    shares /= (shares @ ones)[:, None]
+    return (shares * candidates) @ ones + outputs[:, -1], shares
+
+
+def _usual_spread(cases: Cases) -> Floats:
+    return np.sqrt(cases.scale * cases.deviation)
+
+
+def _standardised(features: Floats, means: Floats, deviations: Floats) -> Floats:
+    standard = np.ascontiguousarray((features - means) / deviations, dtype=np.float32)
+    return np.clip(standard, -_FARTHEST_FEATURE, _FARTHEST_FEATURE, out=standard)
