@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Column, Fill, Guess, Holds, Limits
 from kernfill.data.labels import distinct_values, loose_key, means_yes, strict_key
-from kernfill.data.spaces import Categorical, Count, Date, Number, Ordinal, Scalar
+from kernfill.data.spaces import Categorical, Count, Date, Number, Ordinal, Ratio, Scalar
 from kernfill.errors import InputError
 from kernfill.storable import stored
 
@@ -75,12 +75,20 @@ class Coding:
         return self.to_codes(codes)
 
     def to_codes(self, values: Floats) -> Floats:
-        """From numbers in the column's own units."""
-        return values if self.unit == 1 else values / self.unit
+        """From numbers in the column's own units; NaN for one that its kind cannot hold."""
+        values = values if self.unit == 1 else values / self.unit
+        return self.space.to_codes(values) if isinstance(self.space, Number) else values
 
     def to_values(self, codes: Floats) -> Floats:
         """To numbers in the column's own units, unrounded."""
-        return codes * self.unit
+        values = self.space.to_values(codes) if isinstance(self.space, Number) else codes
+        return values * self.unit
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The least and the greatest legal value, in the column's own units."""
+        low, high = self.to_values(np.array(self.space.bounds))
+        return float(low), float(high)
 
     def position_of(self, label: Hashable) -> float:
         strict, loose = self._positions
@@ -105,8 +113,11 @@ class Coding:
             high = (np.ceil(given.high / step - 1e-9) - 1) * step
         else:
             low, high = np.nextafter(given.low, np.inf), np.nextafter(given.high, -np.inf)
-        low = np.where(np.isfinite(given.low), low / self.unit, floor)
-        high = np.where(np.isfinite(given.high), high / self.unit, ceiling)
+        # A ratio below <0.1 has no code at the step below, which is 0.
+        high = np.where(np.isnan(self.to_codes(high)), np.nextafter(given.high, -np.inf), high)
+        low, high = self.to_codes(low), self.to_codes(high)
+        low = np.where(np.isfinite(given.low) & ~np.isnan(low), low, floor)
+        high = np.where(np.isfinite(given.high) & ~np.isnan(high), high, ceiling)
         below = np.isfinite(given.high)
         return Limits(
             given.rows,
@@ -138,7 +149,8 @@ class Coding:
             return numbers
         if isinstance(self.space, Date):
             return numbers
-        low, high = np.array(self.space.bounds) * self.unit / self.step
+        low, high = np.array(self.bounds) / self.step
+        low = max(low, 1) if isinstance(self.space, Ratio) else low
         steps = np.clip(np.rint(numbers / self.step), np.ceil(low - 1e-9), np.floor(high + 1e-9))
         # Dividing by 100 gives the float nearest to 7.21; multiplying by .01 does not.
         rounded: Floats = steps / round(1 / self.step) if self.step < 1 else steps * self.step

@@ -106,6 +106,12 @@ def coding_for(
             f"{sheet.source}, {sheet.place(row)}: {values[positions[row]]!r} in column "
             f"{column.name!r} is not a {needed}: mend it, name it with --na, or change the type"
         )
+    for row in np.flatnonzero(np.isfinite(column.values) & np.isnan(space.to_codes(column.values))):
+        raise InputError(
+            f"{sheet.source}, {sheet.place(int(row))}: {column.values[row]:.15g} in column "
+            f"{column.name!r} cannot be of the kind {space.kind}: mend it, name it with --na, or "
+            "change the type"
+        )
     if isinstance(space, Date):
         space = replace(space, step=column.step or space.step)
     return numeric_coding(column, space, DECLARED)

@@ -11,7 +11,7 @@ from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
 from kernfill.data.column import Column, Guess
 from kernfill.data.labels import distinct_values, sorted_labels, spellings
-from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Real, Scalar
+from kernfill.data.spaces import Binary, Categorical, Count, Date, Ordinal, Ratio, Real, Scalar
 from kernfill.errors import counted
 from kernfill.storable import stored
 
@@ -22,7 +22,14 @@ _WILD_FACTOR = 1e6
 _LONGEST_SCALE = 10
 _MOST_LEVELS = 12
 _CELLS_A_LEVEL = 10
+_MOST_SETTINGS = 20
+"""So few values that repeat are the settings of an experiment, which gain nothing from ratios."""
 _MOSTLY_UNIQUE = 0.9
+_FEWEST_TO_BOUND = 10
+"""Fewer distinct values may all be positive by chance."""
+_RATIO_SPAN, _RATIO_GAIN = 30, 0.4
+"""The factor that the middle 95% of the cells must span, and the log likelihood a cell that a
+log-normal must gain on a normal. With less, ratios cost accuracy in the column's own units."""
 _ID_NAME = re.compile(
     r"(^|[\W_])(id|uuid|key|no|nr|number)\.?$|^id[\W_]|^$|^unnamed"
     r"|^(index|row|record|serial|sample|subject|patient|participant|respondent|case)$"
@@ -61,6 +68,8 @@ def numeric_coding(column: Column, space: Scalar, reason: str) -> Coding:
     """The coding of numbers in a known space, with wild values kept out of the fit."""
     values = np.unique(column.values[np.isfinite(column.values)])
     credible = _credible_range(values)
+    if isinstance(space, Ratio):
+        credible = _credible_ratios(values)
     values = values[(values > credible[0]) & (values < credible[1])]
     coding = replace(_guessed(column, space, reason), credible=credible)
     wild = column.values[(column.values <= credible[0]) | (column.values >= credible[1])]
@@ -74,16 +83,18 @@ def numeric_coding(column: Column, space: Scalar, reason: str) -> Coding:
         unit = 2.0 ** np.floor(np.log2(largest))
         low, high = (None if bound is None else bound / unit for bound in (space.low, space.high))
         coding = replace(coding, space=Real(low, high), unit=float(unit))
-    return replace(coding, limit_margin=float(np.std(values / coding.unit)) / 4)
+    return replace(coding, limit_margin=float(np.nanstd(coding.to_codes(values))) / 4)
 
 
 def _guess_numbers(column: Column, wanted: bool) -> Coding | LeftOut:
     values, counts = np.unique(column.values[np.isfinite(column.values)], return_counts=True)
     low, high = _credible_range(values)
+    if _spans_magnitudes(values[values > 0], counts[values > 0]) and values[0] > 0:
+        low, high = _credible_ratios(values)
     kept = (values > low) & (values < high)
     codes = [code for code in _MISSING_CODES if _is_missing_code(code, values[kept], counts[kept])]
     kept &= ~np.isin(values, codes)
-    values, cells = values[kept], int(counts[kept].sum())
+    values, counts, cells = values[kept], counts[kept], int(counts[kept].sum())
     whole = bool(np.all(values == np.rint(values)))
     if whole and len(values) == cells and not wanted and _ID_NAME.search(_words(column.name)):
         reason = "it is an identifier: distinct whole numbers, under such a name"
@@ -91,8 +102,13 @@ def _guess_numbers(column: Column, wanted: bool) -> Coding | LeftOut:
 
     whole &= bool(np.abs(values).max() < 1e12)
     space: Scalar
-    floor = 0.0 if values[0] >= 0 else None
-    if column.limits is not None:
+    step = 1.0 if whole else column.step
+    floor = _floor(column, values, step)
+    if values[0] > 0 and floor != 0 and _spans_magnitudes(values, counts):
+        space, reason = Ratio(step), "it is positive, and spans orders of magnitude"
+        column = replace(column, step=step)
+    elif column.limits is not None:
+        floor = floor and 0.0
         space = Count(floor) if whole and column.step == 1 else Real(floor)
         reason = "it holds numbers and detection limits"
     elif values.tolist() == [0, 1]:
@@ -116,6 +132,38 @@ def _guess_numbers(column: Column, wanted: bool) -> Coding | LeftOut:
         override = f"--na {code:g} to fill it, or {_retype(column, 'real')} to keep it as a value"
         coding = _noting(coding, Guess(finding, "far from all other values", override, True))
     return replace(coding, missing_codes=tuple(map(float, codes)))
+
+
+def _floor(column: Column, values: Floats, step: float | None) -> float | None:
+    """Zero if no value is negative; the least that can be written if none is zero either."""
+    if values[0] < 0:
+        return None
+    least = values[0] if column.limits is None else min(values[0], column.limits.high.min())
+    if least <= 0 or len(values) < _FEWEST_TO_BOUND:
+        return 0.0
+    if column.limits is not None and column.limits.high.min() <= (step or 0):
+        return 0.0
+    return step or float(10 ** np.floor(np.log10(least) - 2))
+
+
+def _spans_magnitudes(values: Floats, counts: Ints) -> bool:
+    """Of positive values. The extremes are cut, so that one stray value decides nothing."""
+    if len(values) <= np.clip(counts.sum() / _CELLS_A_LEVEL, _MOST_LEVELS, _MOST_SETTINGS):
+        return False
+    ranks = np.linspace(0.01, 0.99, 99) * counts.sum()
+    logs = np.log(values[np.searchsorted(np.cumsum(counts), ranks)])
+    if logs[-3] - logs[2] < np.log(_RATIO_SPAN):
+        return False
+    gain = np.log(np.exp(logs - logs[-1]).std() / logs.std()) + logs[-1] - logs.mean()
+    return bool(gain > _RATIO_GAIN)
+
+
+def _credible_ratios(values: Floats) -> tuple[float, float]:
+    """Excludes the few largest values if they are wild, and far out in ratios too."""
+    low, high = _credible_range(values)
+    bulk = np.log(values[(values > 0) & (values < high)])
+    with np.errstate(over="ignore"):
+        return low, max(high, float(np.exp(bulk[-1] + np.ptp(bulk))))
 
 
 def _has_few_levels(values: Floats, cells: int) -> bool:
@@ -201,8 +249,10 @@ def describe(space: Scalar) -> str:
         return f"{space.kind}: {(' < ' if ordered else ', ').join(shown)}"
     if isinstance(space, Date):
         return space.kind
-    limits = zip(("at least", "at most"), space.bounds, strict=True)
-    return ", ".join([space.kind, *(f"{how} {at:g}" for how, at in limits if np.isfinite(at))])
+    assert isinstance(space, Real)
+    limits = zip(("at least", "at most"), (space.low, space.high), strict=True)
+    stated = (f"{how} {at:g}" for how, at in limits if at is not None and np.isfinite(at))
+    return ", ".join([space.kind, *stated])
 
 
 def _retype(column: Column, kind: str) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from kernfill.arrays import Floats, Ints
-from kernfill.data.spaces import Date, Number, Ordinal
+from kernfill.data.spaces import Date, Number, Ordinal, Ratio
 from kernfill.learners.base import Estimate, Source
 from kernfill.numerics.standardising import magnitude, mean_and_deviation
 from kernfill.storable import stored
@@ -23,11 +23,58 @@ from kernfill.uncertainty.summary import ENOUGH_FOR_A_SOURCE, Summary, at_most, 
 _CELLS_PER_BLOCK = 100_000
 _MOST_HELD_OUT = 20_000  # More cells would sharpen no quantile that is used.
 _MOST_STEPS = 64  # With more distinct values, snapping to them changes too little to store them.
+_FEWEST_FOR_TAILS = 10
 _TAILS = expit(np.linspace(0, -7.5, 26))
 """The chances left outside each end at which the coverage is checked. Model files count on them."""
+_NODES = expit(np.linspace(-6.5, 6.5, 40))
+_WEIGHTS = _NODES * (1 - _NODES) / np.sum(_NODES * (1 - _NODES))
+"""An expectation is a sum over the quantiles at these chances, with these weights."""
 _USUAL_LEVEL = 0.9
 _WORTH_FRACTIONS = 0.9
 """Ends between the legal values must bring the cost down to this share."""
+
+
+@stored("uncertainty.tails")
+@dataclass(frozen=True)
+class Tails:
+    """How the extremes of a positive column thin out, in logarithms.
+
+    An error that is added to a mean can pass zero, and one that is multiplied can pass any size.
+    Past the observed extremes, an excess x therefore shrinks to rate · log(1 + x / rate).
+    """
+
+    least: float
+    greatest: float
+    lower_rate: float
+    upper_rate: float
+    """The mean distance of the outermost values from the next one (Hill, 1975)."""
+    coded_as_logs: bool
+
+    @classmethod
+    def of(cls, logs: Floats, coded_as_logs: bool) -> "Tails":
+        """From the sorted logarithms of the distinct values."""
+        count = max(3, round(len(logs) ** 0.5))
+        rates = logs[count] - logs[:count].mean(), logs[-count:].mean() - logs[-count - 1]
+        lower, upper = (max(float(rate), 1e-3) for rate in rates)
+        return cls(float(logs[0]), float(logs[-1]), lower, upper, coded_as_logs)
+
+    def followed(self, codes: Floats, mean: Floats) -> Floats:
+        """Within a factor of two of its mean a code stays, since a learner may extrapolate."""
+        if not self.coded_as_logs:
+            edge = np.minimum(np.exp(self.least), mean / 2)
+            with np.errstate(over="ignore"):
+                excess = np.maximum(1 - codes / np.maximum(edge, 1e-300), 0)
+            shrunk = edge * np.exp(-_shrunk(excess, self.lower_rate))
+            return np.where(codes < edge, shrunk, codes)
+        low = np.minimum(self.least, mean - np.log(2))
+        high = np.maximum(self.greatest, mean + np.log(2))
+        inside = np.clip(codes, low, high)
+        above = _shrunk(np.maximum(codes - inside, 0), self.upper_rate)
+        return inside + above - _shrunk(np.maximum(inside - codes, 0), self.lower_rate)
+
+
+def _shrunk(excess: Floats, rate: float) -> Floats:
+    return rate * np.log1p(excess / rate)
 
 
 @stored("uncertainty.values")
@@ -44,9 +91,12 @@ class Marginal:
     """A floor and a ceiling at which values pile up; infinite where they do not."""
     steps: Floats
     """All the distinct values, if they repeat so much that a new one is unlikely; else empty."""
+    tails: "Tails | None" = None
 
-    def nearest(self, numbers: Floats) -> Floats:
-        """The nearest numbers that such a column would hold."""
+    def nearest(self, numbers: Floats, mean: Floats | None = None) -> Floats:
+        """The nearest numbers that such a column would hold, in cells with this predicted mean."""
+        if self.tails is not None and mean is not None:
+            numbers = self.tails.followed(numbers, mean)
         if len(self.steps):
             return self.steps[np.searchsorted(self.steps[1:] / 2 + self.steps[:-1] / 2, numbers)]
         return np.clip(numbers, self.ends[0], self.ends[1])
@@ -108,20 +158,27 @@ class NumberCalibration:
 
     def summary(self, estimate: Estimate, level: float = 0.9) -> Summary:
         low, high, probability = np.full((3, len(estimate)), np.nan)
-        decoded = estimate.decoded(self.space)
+        decoded, mean = estimate.decoded(self.space), _mean(self.space, estimate)
         for cells, checked, given in self._blocks(estimate):
             tail = np.array(checked.tail(level))
             low[cells], high[cells] = _interval(
                 self.space, self.values, given, tail, decoded[cells], checked.legal_ends
             )
-        return Summary(_mean(self.space, estimate), low, high, probability)
+            if isinstance(self.space, Ratio):
+                # The code of the expected value lies above the expected code (Duan, 1983).
+                nodes = self._nodes(given)
+                excess = logsumexp(
+                    nodes - np.sum(_WEIGHTS[:, None] * nodes, axis=0), b=_WEIGHTS[:, None], axis=0
+                )
+                mean[cells] = self.space.legal(mean[cells] + excess)
+        return Summary(mean, low, high, probability)
 
     def quantile(self, estimate: Estimate, chance: Floats) -> Floats:
         """Each cell's legal quantile at its own `chance`, (cells,) or (any number, cells)."""
         numbers = np.empty(chance.shape)
         for cells, _, given in self._blocks(estimate):
             numbers[..., cells] = given.quantile(chance[..., cells])
-        return self.space.legal(self.values.nearest(numbers))
+        return self.space.legal(self.values.nearest(numbers, _mean(self.space, estimate)))
 
     def draw(
         self,
@@ -142,19 +199,22 @@ class NumberCalibration:
             numbers[cells] = given.quantile(start + chance[cells] * (end - start))
         # A value past a detection limit is unlike those seen, and is not moved towards them.
         limited = np.isfinite(low) | np.isfinite(high)
-        numbers = np.where(limited, numbers, self.values.nearest(numbers))
+        numbers = np.where(
+            limited, numbers, self.values.nearest(numbers, _mean(self.space, estimate))
+        )
         return _legal_within(self.space, numbers, low, high)
 
     def uncertainty(self, estimate: Estimate) -> Floats:
         """Each cell's expected error (root mean square), over the values' standard deviation."""
-        chances = expit(np.linspace(-6.5, 6.5, 40))
-        weights = chances * (1 - chances) / np.sum(chances * (1 - chances))
         squares = np.zeros(len(estimate))
         for cells, _, given in self._blocks(estimate):
-            numbers = self.space.legal(self.values.nearest(given.quantile(chances[:, None])))
-            for row, weight in zip(numbers, weights, strict=True):
+            for row, weight in zip(self._nodes(given), _WEIGHTS, strict=True):
                 squares[cells] += weight * ((row - given.mean) / self.values.deviation) ** 2
         return np.sqrt(squares)
+
+    def _nodes(self, given: Distributions) -> Floats:
+        """(nodes, cells): the legal quantiles."""
+        return self.space.legal(self.values.nearest(given.quantile(_NODES[:, None]), given.mean))
 
     def _blocks(self, estimate: Estimate) -> Iterator[tuple[Ints, CheckedErrors, Distributions]]:
         for source, cells in by_source(estimate, _CELLS_PER_BLOCK):
@@ -222,7 +282,7 @@ def _interval(
     legal: bool,
 ) -> tuple[Floats, Floats]:
     low, high = (
-        space.legal(values.nearest(end)) if legal else np.clip(end, *space.bounds)
+        space.legal(values.nearest(end, given.mean)) if legal else np.clip(end, *space.bounds)
         for end in (given.quantile(tail), given.quantile(1 - tail))
     )
     return np.minimum(low, decoded), np.maximum(high, decoded)
@@ -259,7 +319,17 @@ def marginal_of(space: Number, seen: Floats) -> Marginal:
         float(distinct[commonest]) if has_atom else None,
         np.where(piled[[0, -1]], distinct[[0, -1]], ends),
         distinct if closed else np.zeros(0),
+        _tails(space, distinct),
     )
+
+
+def _tails(space: Number, distinct: Floats) -> Tails | None:
+    if len(distinct) < _FEWEST_FOR_TAILS:
+        return None
+    if isinstance(space, Ratio):
+        return Tails.of(distinct, coded_as_logs=True)
+    positive = space.bounds[0] >= 0 and distinct[0] > 0 and not isinstance(space, Date)
+    return Tails.of(np.log(distinct), coded_as_logs=False) if positive else None
 
 
 def _legal_within(space: Number, numbers: Floats, low: Floats, high: Floats) -> Floats:

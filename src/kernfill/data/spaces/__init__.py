@@ -2,7 +2,7 @@
 
 from kernfill.data.spaces.base import Space
 from kernfill.data.spaces.labels import Binary, Categorical
-from kernfill.data.spaces.numbers import Count, Date, Number, Ordinal, Real
+from kernfill.data.spaces.numbers import Count, Date, Number, Ordinal, Ratio, Real
 from kernfill.data.spaces.structured import Sets, Strings, Vector
 
 Scalar = Number | Categorical
@@ -15,6 +15,7 @@ __all__ = [
     "Date",
     "Number",
     "Ordinal",
+    "Ratio",
     "Real",
     "Scalar",
     "Sets",

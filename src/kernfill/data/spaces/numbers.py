@@ -4,8 +4,9 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import log
 from numbers import Real as RealNumber
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,11 +14,16 @@ from kernfill.arrays import Floats
 from kernfill.data.spaces.base import Space, register_kind
 from kernfill.errors import InputError
 
+_FLOAT_LOGARITHMS = -744.0, 709.0
+"""Of about the least and the greatest positive float."""
+
 
 class Number(Space):
     """A value on a line, embedded as itself. Learners choose their own scaling."""
 
     ordered = True
+    average: ClassVar[str] = "mean"
+    """What the mean of the codes is, as a value."""
 
     @property
     def size(self) -> int:
@@ -31,6 +37,21 @@ class Number(Space):
     @abstractmethod
     def legal(self, numbers: Floats) -> Floats:
         """The nearest legal code to each number, in the same shape."""
+
+    def to_codes(self, values: Floats) -> Floats:
+        """NaN for a value that is not of this kind."""
+        return values
+
+    def to_values(self, codes: Floats) -> Floats:
+        return codes
+
+    def beside(self, codes: Floats, others: Floats) -> Floats:
+        """Where several codes stand for one value, those of them that are nearest to `others`."""
+        return codes
+
+    def misses(self, codes: Floats, truth: Floats) -> Floats:
+        """How far the values of `codes` lie above the true ones, in the units of a score."""
+        return self.to_values(codes) - self.to_values(truth)
 
     def embed(self, codes: Floats) -> Floats:
         return codes[:, None]
@@ -101,6 +122,31 @@ class Count(Real):
         low, high = self.bounds
         # Adding zero turns the -0.0 of rounding into 0.0.
         return np.clip(np.rint(numbers), np.ceil(low), np.floor(high)) + 0.0
+
+
+@register_kind
+@dataclass(frozen=True)
+class Ratio(Real):
+    """A positive number from `low` to `high`, coded as its logarithm."""
+
+    kind = "ratio"
+    average = "geometric mean"
+
+    def __post_init__(self) -> None:
+        if (self.low or 0) < 0 or (self.high is not None and self.high <= 0):
+            raise InputError("a ratio is positive: give it positive bounds, or use real")
+        super().__post_init__()
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return log(self.low) if self.low else -np.inf, log(self.high or np.inf)
+
+    def to_codes(self, values: Floats) -> Floats:
+        return np.log(np.where(values > 0, values, np.nan))
+
+    def to_values(self, codes: Floats) -> Floats:
+        values = np.exp(np.where(codes == np.inf, codes, np.clip(codes, *_FLOAT_LOGARITHMS)))
+        return np.clip(values, self.low or 0, self.high or np.inf)
 
 
 @register_kind
