@@ -27,6 +27,7 @@ def datasets():
         kf.Relation(survey(60)[1]),
         kf.Relation(ratings(20, 15)[1], ["user", "item"], "stars"),
         kf.Relation(blanked(links, "link"), ["head", "tail"], "link", same=["head", "tail"]),
+        kf.Relation(survey(80)[1].assign(week=np.arange(80)), time="week"),
     ):
         yield api.described(data)[0].imputer
 
@@ -59,6 +60,8 @@ def answers(learner, predictor, some=slice(None)):
     data = imputer.dataset
     if not isinstance(data, Table):
         return predictor.estimate(imputer.blank[some], HERE).parts(data.space)
+    if learner.relates_rows:
+        return predictor.estimate_related(data, np.isnan(data.codes), HERE)
     return predictor.estimate(data.codes[some], np.isnan(data.codes[some]), HERE)
 
 

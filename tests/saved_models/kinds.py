@@ -208,11 +208,20 @@ def ruled_table():
     return table.mask(rng.random(table.shape) < 0.1)
 
 
+def stations():
+    """Three stations on a map, with a season of six steps and a label."""
+    rng, (step, station) = np.random.default_rng(0), np.divmod(np.arange(360), 3)
+    level = np.sin(step * np.pi / 3) + station + 0.2 * rng.standard_normal(360)
+    rows = {"step": step, "x": station, "y": station**2, "level": level.round(2)}
+    return blanked(pd.DataFrame(rows).assign(shift=np.where(step % 20 < 9, "a", "b")), "level")
+
+
 ALL_KINDS = {
     **KINDS,
     "table-rules": (ruled_table, QUICK),
     "table-panels": (panelled_table, QUICK),
     "table-smoother": (curved_table, QUICK),
+    "table-stations": (stations, {"time": "step", "place": ["x", "y"], **QUICK}),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
     "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
     "table-labels": (labelled_table, QUICK),

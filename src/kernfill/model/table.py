@@ -29,6 +29,7 @@ from kernfill.model.inspection import ColumnReading, table_readings
 from kernfill.model.stretches import stretch_notes
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
+from kernfill.uncertainty import paths  # noqa: F401  (registers its sampler)
 from kernfill.uncertainty.draws import DrawRequest, draw_table
 from kernfill.uncertainty.suggest import suggest_table
 from kernfill.uncertainty.suggest_related import suggest_related
