@@ -107,6 +107,14 @@ def labelled_table():
     return rows.mask(rng.random(rows.shape) < 0.05)
 
 
+def scaled_table():
+    """Kinds of number whose codes are not their values."""
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=60)
+    rows = pd.DataFrame({"size": size, "mass": np.exp(3 * size + rng.normal(8, 0.5, 60))})
+    return rows.mask(rng.random(rows.shape) < 0.1)
+
+
 def small_table():
     return survey(30)[1][["height", "answer", "group"]]
 
@@ -222,6 +230,7 @@ ALL_KINDS = {
     "table-panels": (panelled_table, QUICK),
     "table-smoother": (curved_table, QUICK),
     "table-stations": (stations, {"time": "step", "place": ["x", "y"], **QUICK}),
+    "table-scales": (scaled_table, QUICK),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
     "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
     "table-labels": (labelled_table, QUICK),

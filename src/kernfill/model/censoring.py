@@ -8,8 +8,10 @@ from kernfill.data.column import Limits
 from kernfill.data.schema import Rows, Schema
 from kernfill.data.table import Table
 from kernfill.learners.base import Estimate, RelatedRowsPredictor, TablePredictor
+from kernfill.model.grading import expectation
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration
+from kernfill.uncertainty.numbers import NumberCalibration
 
 _ONE_DEVIATION = 0.6827
 _CHANCES = (np.arange(32) + 0.5) / 32
@@ -45,8 +47,9 @@ def beyond_limits(
     estimate: Estimate, calibration: Calibration, limits: Limits, level: float = 0.9
 ) -> tuple[Floats, Floats, Floats]:
     """The mean and interval of a normal error round the estimate, cut off at the limits (Tobit)."""
+    assert isinstance(calibration, NumberCalibration)
     summary = calibration.summary(estimate, _ONE_DEVIATION)
-    centre = summary.mean[:, None]
+    centre = expectation(calibration.space, estimate)[:, None]
     deviation = np.maximum((summary.high - summary.low)[:, None] / 2, 1e-6 * (1 + np.abs(centre)))
     low, high = ((side[:, None] - centre) / deviation for side in (limits.low, limits.high))
     # Mirrored into the lower tail, where logarithms of the distribution function keep precision.

@@ -46,7 +46,7 @@ class Grade:
 def losses(space: Scalar, estimate: Estimate, truth: Floats) -> Floats:
     """For each cell: a number's squared error, or whether a label is wrong."""
     if isinstance(space, Number):
-        return np.square(expectation(space, estimate) - truth)
+        return np.square(space.beside(expectation(space, estimate), truth) - truth)
     return np.not_equal(estimate.decoded(space), truth).astype(np.float64)
 
 
@@ -67,6 +67,18 @@ def grade(
     measure = "rmse" if isinstance(space, Number) else "share wrong"
     errors = error(space, model, truth), error(space, baseline, truth)
     return Grade(name, measure, *errors, len(truth), baseline_name)
+
+
+def in_own_units(
+    coded: Grade, space: Scalar, model: Estimate, baseline: Estimate, truth: Floats
+) -> Grade:
+    """From a grade of codes, such as logarithms, to one of the values that they stand for."""
+    if not isinstance(space, Number) or not len(truth):
+        return coded
+    misses = (space.misses(expectation(space, own), truth) for own in (model, baseline))
+    ours, theirs = (float(np.hypot.reduce(np.abs(own)) / len(own) ** 0.5) for own in misses)
+    name = space.average if coded.baseline_name == "mean" else coded.baseline_name
+    return replace(coded, model=ours, baseline=theirs, baseline_name=name)
 
 
 def strongest(influence: dict[str, float]) -> tuple[str, ...]:

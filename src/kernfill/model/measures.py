@@ -54,7 +54,8 @@ def table_measures(
     found = defaultdict(list)
     for space, column, asked, estimate in zip(spaces, codes.T, rows, estimates, strict=True):
         if len(asked) and isinstance(space, Number):
-            misses = (expectation(space, estimate) - column[asked]) / (np.nanstd(column) or 1)
+            deviation = np.nanstd(space.misses(column, np.nanmean(column))) or 1
+            misses = space.misses(expectation(space, estimate), column[asked]) / deviation
             for name, figure in _errors(misses).items():
                 found[f"{name} / sd"].append(figure)
         elif len(asked):
@@ -68,7 +69,7 @@ def relation_measures(tested: Observations, estimate: Estimate, units: Sequence[
     pieces = zip(tested.spaces, estimate.parts(tested.space), tested.targets.T, units, strict=True)
     for space, part, truth, unit in pieces:
         if isinstance(space, Number):
-            misses.append((expectation(space, part) - truth) * unit)
+            misses.append(space.misses(expectation(space, part), truth) * unit)
         if not isinstance(space, Number) or (space.discrete and isinstance(tested.space, Vector)):
             right.append(part.decoded(space) == truth)
         if isinstance(space, Binary):

@@ -12,7 +12,7 @@ from kernfill.learners.base import HeldOut, RelationFit
 from kernfill.learners.settings import Settings
 from kernfill.model.baselines import Baseline, baseline_for
 from kernfill.model.difficulty import expected_errors, for_gaps
-from kernfill.model.grading import Grade, grade, strongest
+from kernfill.model.grading import Grade, grade, in_own_units, strongest
 from kernfill.model.imputer import Imputer, Target, Validated
 from kernfill.model.ranking import fact_grades
 from kernfill.model.selection import best_fit
@@ -49,17 +49,18 @@ def fit(
         return replace(imputer, seed=settings.seed, validated=validated)
 
     baseline = baseline_for(data, held_out, fitted, resources)
-    grades = []
+    coded, grades = [], []
     for at, (space, held) in enumerate(
         zip(data.spaces, fitted.by_target(data, held_out), strict=True)
     ):
         seen = slice(None) if measured is None else measured[held.rows, at]
         ours, theirs = held.estimate[seen], baseline.of_held_out(at, held)[seen]
         truth = data.targets[held.rows, at][seen]
-        grades.append(grade(names[at], space, ours, theirs, truth, baseline.name(space)))
+        coded.append(grade(names[at], space, ours, theirs, truth, baseline.name(space)))
+        grades.append(in_own_units(coded[-1], space, ours, theirs, truth))
     beaten = [False] * len(grades)
     if settings.learner == "auto":
-        beaten, fitted = baseline.takes_over(grades, fitted)
+        beaten, fitted = baseline.takes_over(coded, fitted)
     for at, own in enumerate(grades):
         leans_on = () if beaten[at] else strongest(fitted.influence_on(data, at))
         grades[at] = replace(own, uses_baseline=beaten[at], leans_on=leans_on)

@@ -84,6 +84,7 @@ def distribution(coding: Coding, observed: Floats, filled: Floats) -> Distributi
         labels = [str(label) for label in coding.shown(shown.astype(float))]
         shares = [count[shown] / count.sum() for count in counts]
         return Distribution(coding.name, shares[0], shares[1], labels=labels)
+    observed, filled = coding.to_values(observed), coding.to_values(filled)
     both = np.concatenate([observed, filled])
     low, high = np.quantile(both, [0.002, 0.998], method="nearest")
     assert isinstance(coding.space, Number)
@@ -92,9 +93,9 @@ def distribution(coding: Coding, observed: Floats, filled: Floats) -> Distributi
     else:
         edges = np.histogram_bin_edges([low, high], _BINS)
     shares = [np.histogram(np.clip(c, low, high), edges)[0] / len(c) for c in (observed, filled)]
-    few = filled * coding.unit if len(filled) < _FEWEST_IN_A_BIN else None
+    few = filled if len(filled) < _FEWEST_IN_A_BIN else None
     dates = isinstance(coding.space, Date)
-    return Distribution(coding.name, shares[0], shares[1], edges * coding.unit, (), dates, few)
+    return Distribution(coding.name, shares[0], shares[1], edges, (), dates, few)
 
 
 def reliabilities(held_out: Sequence[tuple[Scalar, Estimate, Floats]]) -> list[Reliability]:

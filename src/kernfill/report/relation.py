@@ -114,7 +114,7 @@ def _pictures(fitted: RelationImputer, resources: Resources) -> tuple[list[Pictu
         parts = estimate.parts(observed.space)[:_SHOWN_LAYERS]
         for at, (coding, part) in enumerate(zip(fitted.layout.values.codings, parts, strict=False)):
             known = observed.targets[found, at]
-            grid = np.where(found >= 0, known, _brightness(coding.space, part)) * coding.unit
+            grid = coding.to_values(np.where(found >= 0, known, _brightness(coding.space, part)))
             title = ", ".join([*names, coding.name] if len(spaces) > 1 or not names else names)
             labels = not isinstance(coding.space, Number | Binary)
             shape, keys = (len(rows), len(columns)), (observed.keys[down], observed.keys[across])
