@@ -21,6 +21,7 @@ from kernfill.errors import InputError, Note
 from kernfill.io import ReadOptions, read_sheet, write_whole
 from kernfill.io.adapters import as_frame, is_a, is_empty_frame
 from kernfill.kernels import Kernel
+from kernfill.learners.base import Learner
 from kernfill.learners.registry import learner_for
 from kernfill.model import inputs
 from kernfill.model.cells import CellsTable, joined
@@ -405,22 +406,15 @@ def evaluate(
     return pd.DataFrame(results)
 
 
-def described(relation: Relation, **options: Any) -> tuple[Run, str, int]:
-    """How the data was read; and, under `fit`'s options, its learner and the bytes that needs."""
+def described(relation: Relation, **options: Any) -> tuple[Run, Learner[Any] | None, int]:
+    """How the data is read under `fit`'s options; its learner; and the bytes that this needs."""
     resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
-    run = relation._run
-    settings = make_settings(run, **options)
+    settings = make_settings(relation._run, **options)
+    run = relation._run.settled(settings, resources)
     if not run.imputer.codings:
-        return run, "no learner", 0
-    learner = learner_for(run.imputer.dataset, settings, resources)
-    return run, learner.name, learner.memory(run.imputer.dataset, settings, resources)
-
-
-def relates_rows(relation: Relation, **options: Any) -> bool:
-    """Whether a fit under these options would use a time, groups or a place."""
-    resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
-    run = relation._run
-    return bool(run.plainer) and run.settled(make_settings(run, **options), resources) is run
+        return run, None, 0
+    learner = learner_for(dataset := run.imputer.dataset, settings, resources)
+    return run, learner, learner.memory(dataset, settings, resources)
 
 
 def applied(

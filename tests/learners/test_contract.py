@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import kernfill as kf
-from kernfill import api
 from kernfill.data.table import Table
 from kernfill.learners.base import Estimate
 from kernfill.learners.registry import LEARNERS
@@ -29,7 +28,7 @@ def datasets():
         kf.Relation(blanked(links, "link"), ["head", "tail"], "link", same=["head", "tail"]),
         kf.Relation(survey(80)[1].assign(week=np.arange(80)), time="week"),
     ):
-        yield api.described(data)[0].imputer
+        yield data._run.imputer
 
 
 def settings_of(learner):

@@ -17,7 +17,8 @@ from kernfill.model.selection import gigabytes
 def inspect(file: str, flags: Flags) -> None:
     resources = make_resources(flags["jobs"], flags["memory"])
     options = given_flags.method(flags) | given_flags.cost(resources)
-    run, learner, memory = api.described(streaming.sampled(file, flags, resources), **options)
+    run, chosen, memory = api.described(streaming.sampled(file, flags, resources), **options)
+    learner = "no learner" if chosen is None else chosen.name
     sheet, readings = run.sheet, run.imputer.readings(run)
     guesses = [*sheet.guesses, *run.imputer.guesses]
     rows = int((~sheet.blank_rows).sum())

@@ -73,14 +73,21 @@ def _related(
 ) -> api.Relation | None:
     """The first rows, unbroken, if they are related by a time, groups or a place."""
     own, _, after = next(windows(_chunks(file, reading, resources), _most_rows(file, resources)))
-    window = Window(own)
-    if after is not None:
-        finding = f"the fit used the first {len(window.blank_rows):,} rows"
-        window.guesses = (Guess(finding, "no more fit the memory", "--memory", notable=True),)
-    relation = given_flags.relation(window, flags)
     options = given_flags.method(flags) | given_flags.cost(resources)
     declared = any(flags.get(name) for name in ("time", "group", "place", "longest_gap"))
-    return relation if declared or api.relates_rows(relation, **options) else None
+    count = len(own)
+    while True:
+        window = Window(own[:count])
+        if after is not None or count < len(own):
+            finding = f"the fit used the first {len(window.blank_rows):,} rows"
+            window.guesses = (Guess(finding, "no more fit the memory", "--memory", notable=True),)
+        relation = given_flags.relation(window, flags)
+        _, learner, memory = api.described(relation, **options)
+        if not (declared or (learner and learner.relates_rows)):
+            return None
+        if memory <= resources.memory or count == 1:
+            return relation
+        count = (count + 1) // 2
 
 
 def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
@@ -104,12 +111,13 @@ def fill(
         notes = list(run.sheet.guesses)
         report = api.report_bytes(model, run) if flags["report"] else None
     saved = api.saved(model)
+    # A window as long as the fitted one is known to fit the memory, and was validated.
+    most_rows = _most_rows(file, resources)
+    most_rows = min(most_rows, max(len(saved.imputer.dataset.targets), most_rows // 8))
     reading = saved.imputer.reading(saved.reading(given_flags.reading(flags)))
     with tempfile.TemporaryFile(dir=_beside(flags["cells"] or output)) as cells:
         stream = _Stream(model, resources, flags, cells if flags["cells"] else None)
-        chunks = stream.with_fills(
-            partial(_chunks, file, reading, resources), _most_rows(file, resources)
-        )
+        chunks = stream.with_fills(partial(_chunks, file, reading, resources), most_rows)
         if folder is None:
             destinations.write(output, _pieces(chunks, output))
         else:
