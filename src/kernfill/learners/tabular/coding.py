@@ -150,7 +150,7 @@ class LabelCoding:
     def ranks(self, codes: Floats) -> Ints:
         return self._rank_of_code[np.where(np.isnan(codes), -1, codes).astype(np.intp)]
 
-    def targets(self, keys: Floats) -> Floats:
+    def targets(self, keys: Floats | Ints) -> Floats:
         """Rows by the indicators of the classes, from ranks."""
         classes = np.minimum(keys, self.classes - 1).astype(np.intp)
         return np.eye(self.classes, dtype=np.float32)[classes]
