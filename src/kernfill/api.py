@@ -25,7 +25,7 @@ from kernfill.learners.base import Learner
 from kernfill.learners.registry import learner_for
 from kernfill.model import inputs
 from kernfill.model.cells import CellsTable, joined
-from kernfill.model.choices import checked_level, make_resources, make_settings, whole_number
+from kernfill.model.choices import checked_level, make_resources, settled, whole_number
 from kernfill.model.decisions import Loss
 from kernfill.model.evaluation import evaluate_input
 from kernfill.model.file import model_bytes
@@ -322,21 +322,11 @@ def fit(
     reading = {"types": types, "ignore": ignore, "na": na, "not_applicable": not_applicable}
     reading |= {"time": time, "group": group, "place": place, "rules": rules, "missing": missing}
     relation = _relation(data, reading, resources, seed)
-    given = relation._run
-    settings = make_settings(
-        given,
-        learner=learner,
-        solver=solver,
-        kernel=kernel,
-        value_kernel=value_kernel,
-        C=C,
-        learners_per=learners_per,
-        slack_groups=slack_groups,
-        effort=effort,
-        seed=seed,
-    )
+    method = {"learner": learner, "solver": solver, "kernel": kernel, "value_kernel": value_kernel}
+    method |= {"C": C, "learners_per": learners_per, "slack_groups": slack_groups}
+    method |= {"effort": effort, "seed": seed}
     with blas_threads(resources.jobs):
-        given = given.settled(settings, resources, plain=loss is not None)
+        given, settings = settled(relation._run, method, resources, by_keys=loss is not None)
         run = replace(given, imputer=given.imputer.fitted(settings, resources, loss))
     _warn_of(run.notes())
     whole = not is_a(data, "dask.dataframe", "DataFrame")
@@ -409,8 +399,7 @@ def evaluate(
 def described(relation: Relation, **options: Any) -> tuple[Run, Learner[Any] | None, int]:
     """How the data is read under `fit`'s options; its learner; and the bytes that this needs."""
     resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
-    settings = make_settings(relation._run, **options)
-    run = relation._run.settled(settings, resources)
+    run, settings = settled(relation._run, options, resources)
     if not run.imputer.codings:
         return run, None, 0
     learner = learner_for(dataset := run.imputer.dataset, settings, resources)

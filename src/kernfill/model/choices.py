@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from contextvars import ContextVar
 from numbers import Integral, Real
 from pathlib import Path
@@ -15,7 +16,7 @@ from kernfill.data.declared import choices
 from kernfill.errors import InputError
 from kernfill.kernels import Kernel
 from kernfill.kernels.parse import parse_kernel
-from kernfill.learners.registry import learner_names
+from kernfill.learners.registry import MARGIN_LEARNERS, learner_for, learner_names
 from kernfill.learners.settings import Effort, Settings, SolverName
 from kernfill.model.imputer import Run
 from kernfill.numerics.parallel import Progress, Resources, no_progress
@@ -28,6 +29,23 @@ _DEFAULT_MEMORY_SHARE = 0.6
 """The rest is for the user's own copy of the data, and for the system."""
 _LEAST_MEMORY = 10**6
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def settled(
+    given: Run, options: Mapping[str, Any], resources: Resources, by_keys: bool = False
+) -> tuple[Run, Settings]:
+    """The description of the data that serves these options of `fit`, and their settings.
+
+    A time, groups or a place stay only if a learner takes them up. `by_keys` asks for a relation.
+    """
+    fixed = any(options.get(name) is not None for name in ("kernel", "value_kernel"))
+    if given.unpivoted and (by_keys or fixed or options.get("learner") in MARGIN_LEARNERS):
+        given = given.unpivoted()
+    if given.plainer and given.imputer.codings:
+        settings = make_settings(given, **{**options, "slack_groups": None})
+        if not learner_for(given.imputer.dataset, settings, resources).relates_rows:
+            given = given.plainer()
+    return given, make_settings(given, **options)
 
 
 def make_settings(

@@ -199,9 +199,11 @@ def _long(sheet: Sheet, given: Description, pivot: Pivot, roles: Roles | None = 
         schema, rows, pivot, keys, given.matrix, given.ignore, conventions, guesses=guesses
     )
     run = long.pivoted_run(sheet, wide, rows)
+    if given.keys:
+        run = replace(run, unpivoted=partial(_relation, sheet, given))
     several = (pivot.variable and not given.matrix) or pivot.values[1:]
     if given.keys and not several and not roles.declared and not given.rules.declared:
-        return replace(run, plainer=partial(_relation, sheet, given))
+        return replace(run, plainer=run.unpivoted)
     if roles and roles.used:
         return replace(run, plainer=partial(_long, sheet, given, pivot, _unused(roles)))
     return run

@@ -20,7 +20,7 @@ from kernfill.learners.classical import relation_baselines, table_baselines
 from kernfill.learners.popularity import Popularity
 from kernfill.learners.settings import Settings
 from kernfill.model import measures
-from kernfill.model.choices import make_settings, whole_number
+from kernfill.model.choices import make_settings, settled, whole_number
 from kernfill.model.decisions import Loss
 from kernfill.model.imputer import Run
 from kernfill.model.inputs import Names, names
@@ -121,15 +121,19 @@ def evaluate_input(
 ) -> list[dict[str, Any]]:
     """A record for each share observed, method and measure. `methods` gives each one's options."""
     shares = _shares(observed)
-    chosen = {name: _method(given, options) for name, options in methods.items()}
+    for options in methods.values():
+        own = _checked(options)
+        given, _ = settled(given, own, resources, bool(names(holdout) or options.get("loss")))
+    chosen = {
+        name: _Method(make_settings(given, **_checked(options)), options.get("loss"))
+        for name, options in methods.items()
+    }
     seed = next(iter(chosen.values())).settings.seed
     repeated = range(whole_number("repeats", repeats, least=1))
     rounds = [(share, [seed, repeat]) for share in shares for repeat in repeated]
     at_once = resources.client is not None
     each = resources.alone() if at_once else replace(resources, progress=no_progress)
-    imputer = given.settled(
-        next(iter(chosen.values())).settings, resources, bool(names(holdout))
-    ).imputer
+    imputer = given.imputer
     if isinstance(imputer, RelationImputer):
         axes = [axis_of(imputer.keys, key, "--holdout") for key in names(holdout)]
         work = partial(_relation_round, imputer, axes, chosen, each)
@@ -160,12 +164,12 @@ def evaluate_input(
     ]
 
 
-def _method(given: Run, options: Mapping[str, Any]) -> _Method:
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A method's options, but for its loss."""
     known = [*list(inspect.signature(make_settings).parameters)[1:], "loss"]
     for name in options.keys() - set(known):
         raise InputError(f"{name!r} is not an option of a method: {choices(name, known)}")
-    settings = make_settings(given, **{k: v for k, v in options.items() if k != "loss"})
-    return _Method(settings, options.get("loss"))
+    return {name: value for name, value in options.items() if name != "loss"}
 
 
 def _shares(observed: float | Sequence[float]) -> list[float]:

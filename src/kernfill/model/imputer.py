@@ -12,7 +12,6 @@ from kernfill.data.dataset import Dataset
 from kernfill.errors import InputError
 from kernfill.io import ReadOptions, read_sheet
 from kernfill.learners.base import HeldOut
-from kernfill.learners.registry import learner_for
 from kernfill.learners.settings import Settings
 from kernfill.model.baselines import Fallback
 from kernfill.model.cells import CellsTable
@@ -208,19 +207,13 @@ class Run:
     pivoted: Sheet | None = None
     plainer: Callable[[], "Run"] | None = None
     """The same data without its time, groups and place, for when no learner uses them."""
+    unpivoted: Callable[[], "Run"] | None = None
+    """The same long file as a relation, for the options that only relations have."""
 
     @property
     def view(self) -> Sheet:
         """The sheet as the imputer sees it, which for a long file may be a wide one."""
         return self.pivoted or self.sheet
-
-    def settled(self, settings: Settings, resources: Resources, plain: bool = False) -> "Run":
-        """Itself if a learner takes up its time, groups or place; else the plainer run."""
-        if self.plainer is None or not self.imputer.codings:
-            return self
-        if plain or not learner_for(self.imputer.dataset, settings, resources).relates_rows:
-            return self.plainer()
-        return self
 
     def fills(self, resources: Resources) -> list[Fill]:
         return self.imputer.fills(self.view, self.queries, resources)

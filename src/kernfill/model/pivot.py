@@ -185,7 +185,9 @@ def variable_key(long: Sheet, keys: Sequence[str], value: str, named_only: bool)
     column = long.columns[position_of(long, value, "--value")]
     for key in sorted(keys, key=lambda key: not _VARIABLE.search(words(key))):
         named, ids = bool(_VARIABLE.search(words(key))), long.ids(position_of(long, key, "--keys"))
-        most = _MOST_VARIABLES if named else 0 if named_only else _MOST_UNNAMED_VARIABLES
+        # These two are what reshaping tools call it, but also what a catalogue calls its items.
+        surely = named and bool(_VARIABLE.search(re.sub(r" ?(name|key)$", "", words(key))))
+        most = _MOST_VARIABLES if surely else _MOST_UNNAMED_VARIABLES * (named or not named_only)
         if not 2 <= len(ids.names) <= most or column.holds not in ("number", "text"):
             continue
         if not named and long.columns[position_of(long, key, "")].holds != "text":
