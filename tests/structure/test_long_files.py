@@ -103,6 +103,6 @@ def test_a_matrix_with_times_for_rows_is_a_series():
 
 def test_the_options_of_relations_still_serve_a_long_file():
     relation = kf.Relation(GIVEN[GIVEN.year < 1993], KEYS, "value")
-    groups = GIVEN.year[GIVEN.year < 1993]
+    groups = (GIVEN.country + GIVEN.year.astype(str))[GIVEN.year < 1993]
     options = {"learners_per": "variable", "slack_groups": groups, "effort": "quick"}
     assert list(kf.fit(relation, learner="mmmvm", **options).scores.column) == ["value"]
