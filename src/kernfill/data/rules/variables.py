@@ -8,7 +8,7 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
-from kernfill.data.spaces import Date, Number, Ordinal
+from kernfill.data.spaces import Date, Number, Ordinal, Ratio
 
 _GRID_NOISE = 1e-5
 """The share of a step by which floating point may miss a legal value."""
@@ -71,13 +71,13 @@ class Variable:
     def bounds(self) -> tuple[float, float]:
         if self.points is not None:
             return float(self.points.min()), float(self.points.max())
-        assert isinstance(self.coding.space, Number)
-        low, high = self.inward(*self.coding.to_values(np.array(self.coding.space.bounds)))
-        return float(low), float(high)
+        low, high = self.inward(*np.array(self.coding.bounds))
+        return self.step if np.isnan(self.codes(low)) else float(low), float(high)
 
     def values(self, codes: Floats) -> Floats:
         if self.ordered:
-            return self.coding.to_values(codes)
+            values = self.coding.to_values(codes)
+            return self._tidy(values) if isinstance(self.coding.space, Ratio) else values
         assert self.points is not None
         return np.append(self.points, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
@@ -97,10 +97,17 @@ class Variable:
         """The values as they would be written, whatever the bounds."""
         if self.points is not None:
             return np.where(np.isnan(values), np.nan, self.points[self.positions(values)])
-        if self.step or not self.precision:
-            return _multiples(np.rint(values / self.step), self.step) if self.step else values
-        tidy = _multiples(np.rint(values / self.precision), self.precision)
-        return np.where(np.abs(tidy - values) <= 1e-13 * np.abs(values), tidy, values)
+        return (
+            _multiples(np.rint(values / self.step), self.step) if self.step else self._tidy(values)
+        )
+
+    def _tidy(self, values: Floats) -> Floats:
+        """Without the error that floating point leaves on a round number."""
+        if not (step := self.precision or self.step):
+            return values
+        with np.errstate(all="ignore"):
+            tidy = _multiples(np.rint(values / step), step)
+            return np.where(np.abs(tidy - values) <= 1e-13 * np.abs(values), tidy, values)
 
     def inward(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """The first and the last multiple of the step in each range."""

@@ -67,7 +67,7 @@ class Deduction:
         variable = self.book.variables[column]
         if not variable.ordered:
             return replace(grade, model=float(grade.model * (1 - share)))
-        low, high = variable.codes(self.ranges[column][:, rows])
+        low, high = self.ranges[column][:, rows] / variable.coding.unit
         rounding = np.mean((high - low) ** 2) / 12
         model = np.sqrt((1 - share) * grade.model**2 + share * min(rounding, grade.model**2))
         return replace(grade, model=float(model))

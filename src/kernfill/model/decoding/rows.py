@@ -27,6 +27,8 @@ class RowDecoder:
     deduction: Deduction
     predict: Callable[[Rows], Iterable[Prediction]]
     """Blocks that cover the wanted cells of the rows given."""
+    firm: frozenset[int] = frozenset()
+    """Columns whose draws have been shifted, so that the others should give way."""
     _blocks: dict[int, list[Prediction]] = field(default_factory=lambda: defaultdict(list))
     _beliefs: dict[int, Belief] = field(default_factory=dict)
 
@@ -119,7 +121,7 @@ class RowDecoder:
     ) -> Iterator[tuple[Ints, Ints, Search]]:
         """Block by block: some rows, the copy that each is of, and the search for their values."""
         deduction, wanted = self.deduction, self.deduction.left.wanted
-        first = frozenset(total.column for total in deduction.totals)
+        first = self.firm | frozenset(total.column for total in deduction.totals)
         for constraints in self._systems:
             columns = System.of(constraints, 0).columns
             unsure = [self._unsure(constraints, codes) for codes in copies]

@@ -51,6 +51,8 @@ class Terms:
             reach = np.linalg.norm(self.rounding * np.append(1, weights[:-1]), axis=1)
             # Rows are weighted by their rounding, but never so unequally that a few decide alone.
             scale = np.maximum(reach, np.median(reach))
+            if not np.all((scale > 1e-200) & (scale < 1e200)):
+                return weights, errors, np.inf
             if free.any():
                 inverse = np.linalg.pinv(design[:, free] / (sizes + 1e-300) / scale[:, None], 1e-12)
                 weights[free] = inverse @ (target / scale) / (sizes + 1e-300)

@@ -20,6 +20,8 @@ from kernfill.errors import counted
 _SHUFFLED_ROWS = 2_000
 _FEWEST_ROWS = 8
 _MOST_FORMULAS = 100
+_LARGEST = 1e50
+"""Past this size, the squares in a regression could overflow."""
 _LOOSE_CHANCE = 0.2
 """Rounding is allowed for in every term only if fewer shuffled rows than this would then pass: on a
 coarse scale, "equal give or take a step" is no formula."""
@@ -48,6 +50,9 @@ class _Formula:
 
 def find_formulas(observed: Observed) -> list[Rule]:
     columns = [at for at in observed.varying if observed.variables[at].summable]
+    sizes = np.abs(np.nan_to_num(observed.values))
+    extreme = ((sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST))).max(axis=0)
+    columns = [at for at in columns if not extreme[at]]
     found: dict[tuple[int, ...], _Formula] = {}
     for panel in panels(columns):
         for terms, spellings in _candidates(observed, panel) if len(found) < _MOST_FORMULAS else ():
