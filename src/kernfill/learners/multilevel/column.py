@@ -1,0 +1,186 @@
+"""One column's candidates, and their blend. The weights depend on what a gap has around it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.spaces import Scalar
+from kernfill.learners.base import Estimate, Source
+from kernfill.learners.multilevel.layout import Design, Grouped
+from kernfill.learners.multilevel.slopes import Slopes
+from kernfill.learners.multilevel.variables import Variables
+from kernfill.learners.tabular.blend import best_weights
+from kernfill.storable import stored
+
+_FEWEST_TO_WEIGH = 12
+_UNWEIGHED = np.array([0.0, 0.25, 0.25, 0.25, 0.25])
+_FLAT = slice(3, 5)
+"""The candidates are: the mean; the normal models by row and by subject; the table learner; and the
+table learner with the group's own effects."""
+
+
+class Situation(IntEnum):
+    USUAL = 0
+    TAIL = 1
+    """One of several rows after the group's last value in this column."""
+    BLANK = 2
+    """Nothing else was measured in the row."""
+    COLD = 3
+    """The group has no value in this column."""
+
+
+def other_measurements(design: Design, rows: Grouped, column: int) -> Bools:
+    others: Bools = (design.levels == rows.depth) & ~design.scheduled
+    others[column] = False
+    return others
+
+
+def in_tail(rows: Grouped, column: int) -> Bools:
+    after = rows.time > rows.last_seen(column)
+    return after & (rows.nest.sums(after * 1.0)[rows.nest.leaves] > 1)
+
+
+def situations(design: Design, rows: Grouped, column: int) -> Ints:
+    """For each row, as if its cell in this column were a gap."""
+    blank = np.isnan(rows.codes[:, other_measurements(design, rows, column)]).all(axis=1)
+    cases = [rows.lacks(column), blank, in_tail(rows, column)]
+    return np.select(cases, [Situation.COLD, Situation.BLANK, Situation.TAIL], Situation.USUAL)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    scores: Floats
+    """(candidates, cells, space.size)."""
+    spreads: Floats
+    """(2, cells): the normal model's and the table learner's."""
+    situations: Ints
+
+    @classmethod
+    def stacked(cls, blocks: Sequence["Candidates"]) -> "Candidates":
+        return cls(
+            np.concatenate([block.scores for block in blocks], axis=1),
+            np.concatenate([block.spreads for block in blocks], axis=1),
+            np.concatenate([block.situations for block in blocks]),
+        )
+
+
+@stored("multilevel.column")
+@dataclass(frozen=True, eq=False)
+class ColumnModel:
+    column: int
+    space: Scalar
+    variables: Variables
+    average: Floats
+    """A number's mean, or each label's frequency."""
+    slopes: Slopes | None
+    weights: Floats
+    """(situations, candidates)."""
+    factors: Floats
+    """For each situation, what makes the blend's spread the size of its errors."""
+
+    @classmethod
+    def unweighed(
+        cls, column: int, space: Scalar, variables: Variables, codes: Floats, slopes: Slopes | None
+    ) -> "ColumnModel":
+        seen = codes[~np.isnan(codes)]
+        if space.ordered:
+            average = np.array([np.sum(seen / len(seen))])
+        else:
+            average = np.bincount(seen.astype(np.intp), minlength=len(space.labels)) / len(seen)
+        own, weights = variables[variables.columns == column], [_UNWEIGHED] * len(Situation)
+        return cls(column, space, own, average, slopes, np.array(weights), np.ones(len(weights)))
+
+    def candidates(
+        self,
+        rows: Grouped,
+        asked: Ints,
+        situations: Ints,
+        moments: Sequence[tuple[Floats, Floats]],
+        flat: Estimate | None,
+        residuals: Floats,
+    ) -> Candidates:
+        """For the `asked` rows. One that is not to be had is replaced by the best normal model.
+
+        `moments` are the means and variances of this column's variables under each normal model.
+        `residuals` (rows,) are the table learner's held-out errors in the rows with a value.
+        """
+        scores = [np.repeat(self._embedded(self.average[None]), len(asked), axis=0)] * 3
+        spread = np.full(len(asked), 1e-300)
+        for at, (means, variances) in enumerate(moments, start=1):
+            placed = ~np.isnan(means[:, :1])
+            if self.space.ordered:
+                own, deviations = self.variables.numbers(means, variances)
+                spread = np.where(placed, deviations, spread[:, None])[:, 0]
+            else:
+                own = self._embedded(self.variables.chances(np.nan_to_num(means), self.average))
+            scores[at:] = [np.where(placed, own, scores[at])] * (3 - at)
+        if flat is None:
+            return Candidates(np.array([*scores, *scores[-1:] * 2]), np.array([spread] * 2), situations)
+        if self.slopes is not None:
+            local = flat.scores + self.slopes.expect(residuals, rows, asked)[:, None]
+        else:
+            local = flat.scores if self.space.ordered else self._among_mates(rows, asked, flat)
+        # In a blank row the table learner could only tell groups apart, which the normal does better.
+        blank = situations == Situation.BLANK
+        scores += [np.where(blank[:, None], scores[2], own) for own in (flat.scores, local)]
+        flat_spread = spread if flat.spread is None else np.where(blank, spread, flat.spread)
+        return Candidates(np.array(scores), np.array([spread, flat_spread]), situations)
+
+    def weighed(self, candidates: Candidates, truth: Floats) -> "ColumnModel":
+        """With the blend that is best for these held-out cells."""
+        errors = candidates.scores - self.space.embed(truth)
+        unit = float(np.abs(errors).max()) or 1.0
+        weights, factors = self.weights.copy(), self.factors.copy()
+        for situation in Situation:
+            own = candidates.situations == situation
+            if own.sum() < _FEWEST_TO_WEIGH:
+                weights[situation], factors[situation] = weights[0], factors[0]
+                if situation == Situation.COLD:
+                    weights[situation] = _UNWEIGHED
+                continue
+            weights[situation] = best_weights(errors[:, own] / unit)
+            if self.space.ordered:
+                spread = _spread(np.tile(weights[situation], (own.sum(), 1)), candidates.spreads[:, own])
+                sizes = np.abs(weights[situation] @ errors[:, own, 0]) / spread
+                factors[situation] = max(np.minimum(sizes, 1e3).mean() * np.sqrt(np.pi / 2), 1e-3)
+        return replace(self, weights=weights, factors=factors)
+
+    def blended(self, candidates: Candidates, source: Source) -> Estimate:
+        weights = self.weights[candidates.situations]
+        scores = np.einsum("ck,kcs->cs", weights, candidates.scores)
+        sources = np.full(len(scores), source, np.int8)
+        if not self.space.ordered:
+            return Estimate(scores, sources, None, self.space.decode(scores))
+        spread = self.factors[candidates.situations] * _spread(weights, candidates.spreads)
+        return Estimate(scores, sources, spread)
+
+    def known(self, codes: Floats) -> Estimate:
+        """For cells whose value another row of the group has."""
+        scores, sources = self.space.embed(codes) * 1.0, np.full(len(codes), Source.MODEL, np.int8)
+        if not self.space.ordered:
+            return Estimate(scores, sources, None, codes)
+        return Estimate(scores, sources, np.full(len(codes), 1e-9 * self.variables.scales.sum() + 1e-300))
+
+    def _embedded(self, chances: Floats) -> Floats:
+        if self.space.ordered or self.space.one_hot:
+            return chances
+        return chances @ self.space.embed(np.arange(len(self.average), dtype=float))
+
+    def _among_mates(self, rows: Grouped, asked: Ints, flat: Estimate) -> Floats:
+        """The labels of the row's own group, with the table learner's answer as one more."""
+        seen = np.flatnonzero(~np.isnan(rows.codes[:, self.column]))
+        cells = rows.nest.leaves[seen], rows.codes[seen, self.column].astype(np.intp)
+        counts = csr_array((np.ones(len(seen)), cells), (rows.nest.counts[-1], len(self.average)))
+        own = counts[rows.nest.leaves[asked]].toarray()
+        scores: Floats = (self._embedded(own) + flat.scores) / (own.sum(axis=1, keepdims=True) + 1)
+        return scores
+
+
+def _spread(weights: Floats, spreads: Floats) -> Floats:
+    share = weights[:, _FLAT].sum(axis=1)
+    blended: Floats = spreads[0] ** (1 - share) * spreads[1] ** share
+    return blended

@@ -1,0 +1,170 @@
+"""Fitting a grouped table: the normal models, the table learner, and each column's blend of them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.table import Table
+from kernfill.learners import tabular
+from kernfill.learners.base import HeldOut, TableFit
+from kernfill.learners.multilevel.column import ColumnModel
+from kernfill.learners.multilevel.flat import FlatFit, View
+from kernfill.learners.multilevel.layout import Design, Grouped, groups_of
+from kernfill.learners.multilevel.panels import MOST_IN_A_ROW, Panel, fit_panels
+from kernfill.learners.multilevel.predictor import ROWS_A_BLOCK, MultilevelModel
+from kernfill.learners.multilevel.slopes import Slopes
+from kernfill.learners.multilevel.trials import Trial, imitations, plain_trial
+from kernfill.learners.multilevel.validation import Fold, Validation, with_known_cells
+from kernfill.learners.multilevel.variables import Variables
+from kernfill.learners.settings import Settings
+from kernfill.learners.tabular.plan import plan_for
+from kernfill.numerics.parallel import Resources, blas_threads
+
+_SAMPLE_ROWS = 5_000
+"""The normal models and the blends learn from about this many rows. Fills use all of a group's."""
+_FEWEST_A_GROUP = 40
+_FEWEST_A_COLUMN = 100
+_FOLDS = 4
+_FEWEST_TO_FOLD = 8
+"""With fewer groups, the covariances are not refitted: a fold would take too much of them away."""
+_REFITTED_ROWS = 3_000
+"""The table learner is refitted for as many folds as hold a quarter of this many rows."""
+_FEWEST_FOR_A_TABLE = 50
+"""With fewer groups, a table of them shows nothing that the normal model does not."""
+
+
+def memory(table: Table, settings: Settings, resources: Resources) -> int:
+    groups, variables = groups_of(table), min(3 * len(table.names), MOST_IN_A_ROW)
+    largest = np.unique(groups[groups[:, 0] >= 0, 0], return_counts=True)[1].max(initial=1)
+    block = min(len(groups), ROWS_A_BLOCK + int(largest))
+    own = 8 * 6 * (table.codes.size + block * variables**2)
+    return own + tabular.memory_needed(table, settings, max(resources.memory - own, 0))
+
+
+def fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
+    with blas_threads(1):
+        return _fit(table, settings, resources)
+
+
+def _fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
+    rng = np.random.default_rng(settings.seed)
+    given = Grouped.of(table)
+    design = Design.of(given)
+    whole = design.spread(given)
+    sampled = _sampled(whole, rng)
+    sample = replace(whole[sampled], origin=np.arange(len(sampled)))
+    variables = Variables.of(sample.codes, table.spaces)
+
+    # The table learner gets no more rows than it would use, so that the sample is among them.
+    luck = rng.random(len(whole)) - np.isin(np.arange(len(whole)), sampled)
+    taught = np.sort(np.argsort(luck)[: max(plan_for(table, settings, resources.memory).rows, len(sample))])
+    view = View.of(whole.depth, variables, design, whole)
+    fits = [FlatFit.of(view, table, whole[taught], settings, resources)]
+    residuals = _residuals(fits[0], table, whole, taught)
+    by_table = {
+        column: _among(own, taught[own.rows], sampled)
+        for column, own in fits[0].held_out.items()
+        if design.levels[column] == whole.depth
+    }
+    for level in np.unique(design.levels[np.isnan(whole.codes).any(axis=0)]).tolist():
+        if level < whole.depth and sample.nest.counts[level] >= _FEWEST_FOR_A_TABLE:
+            view = View.of(level, variables, design, sample)
+            fits.append(FlatFit.of(view, table, sample, settings, resources))
+            by_table |= {c: own for c, own in fits[-1].held_out.items() if design.levels[c] == level}
+
+    columns = range(len(table.names))
+    # Each column's chance is its own, whatever its position.
+    rngs = [np.random.default_rng([settings.seed, *name.encode()]) for name in table.names]
+    trials = [
+        [
+            plain_trial(design, sample, column, by_table.get(column)),
+            *imitations(design, whole, sample, column, rngs[column]),
+        ]
+        for column in columns
+    ]
+    panels = fit_panels(variables, design, sample)
+    level, folds = _folds(panels, design, sample, trials, rng, resources)
+    if (runs := np.array([any(trial.refits for trial in own) for own in trials])).any():
+        for at in range(min(-(-_REFITTED_ROWS // len(sample)), _FOLDS)):
+            groups = whole.nest.groups[:, level]
+            hidden = np.isin(groups, groups[sampled[folds[at].rows]])[:, None] & runs
+            if np.isfinite((shown := whole.without(hidden)[taught]).codes).any(axis=0).all():
+                flat = FlatFit.of(fits[0].flat.view, table, shown, settings, resources).flat
+                folds[at] = replace(folds[at], flat=flat)
+    validation = Validation(design, sample, residuals[sampled], folds, level, resources.alone())
+    varying = variables[design.levels[variables.columns] == whole.depth]
+
+    def fit_column(column: int) -> tuple[ColumnModel, HeldOut]:
+        slopes, own = None, residuals[sampled, column]
+        if design.levels[column] == whole.depth and np.isfinite(own).any():
+            slopes = Slopes.of(own, varying[varying.columns != column], sample)
+        space, codes = table.spaces[column], whole.codes[:, column]
+        model = ColumnModel.unweighed(column, space, variables, codes, slopes)
+        model, held_out = validation.run(model, trials[column], by_table.get(column), rngs[column])
+        held_out = replace(held_out, rows=sampled[held_out.rows])
+        if design.levels[column] < whole.depth:
+            held_out = with_known_cells(held_out, model, given, design.levels[column], rngs[column])
+        held_out = replace(held_out, rows=whole.origin[held_out.rows])
+        return model, held_out[np.argsort(held_out.rows)]
+
+    models, held_out = zip(*resources.map(fit_column, columns, "Weighing groups"), strict=True)
+    flats = tuple(own.flat for own in fits)
+    in_order = residuals[np.argsort(whole.origin)]
+    predictor = MultilevelModel(table, in_order, design, panels, flats, models)
+    return TableFit(predictor, held_out, fits[0].influence)
+
+
+def _sampled(rows: Grouped, rng: np.random.Generator) -> Ints:
+    """Whole groups, or parts of large ones; with more for any column that they hardly have."""
+    if len(rows) <= _SAMPLE_ROWS:
+        return np.arange(len(rows))
+    leaves, count = rows.nest.leaves, rows.nest.counts[-1]
+    most = max(_FEWEST_A_GROUP, _SAMPLE_ROWS // count)
+    eligible = rng.random(len(rows)) * np.bincount(leaves)[leaves] < most
+    # Groups are taken in runs, so that those within one outer group come together.
+    turns = rng.permutation(count // 8 + 1)[leaves // 8]
+    order = np.argsort(turns, kind="stable")
+    chosen = eligible & (turns <= turns[order[eligible[order]][:_SAMPLE_ROWS][-1]])
+    for seen in ~np.isnan(rows.codes.T):
+        if (lacking := _FEWEST_A_COLUMN - np.sum(seen & chosen)) > 0:
+            chosen[order[(seen & ~chosen)[order]][:lacking]] = True
+    return np.flatnonzero(chosen)
+
+
+def _among(held_out: HeldOut, rows: Ints, sampled: Ints) -> HeldOut:
+    """The cells in these `rows` that the sample has, counted through the sample."""
+    return replace(held_out, rows=sampled.searchsorted(rows))[np.flatnonzero(np.isin(rows, sampled))]
+
+
+def _residuals(fit: FlatFit, table: Table, whole: Grouped, taught: Ints) -> Floats:
+    residuals = np.full(whole.codes.shape, np.nan)
+    for column, own in fit.held_out.items():
+        if table.spaces[column].ordered:
+            rows = taught[own.rows]
+            residuals[rows, column] = whole.codes[rows, column] - own.estimate.scores[:, 0]
+    return residuals
+
+
+def _folds(
+    panels: tuple[Panel, ...],
+    design: Design,
+    rows: Grouped,
+    trials: list[list[Trial]],
+    rng: np.random.Generator,
+    resources: Resources,
+) -> tuple[int, list[Fold]]:
+    """Of whole groups, at the outermost level at which some column lacks whole groups."""
+    gaps = np.isnan(rows.codes).any(axis=0)
+    levels = [trial.level for own, has in zip(trials, gaps, strict=True) if has for trial in own]
+    level = min([rows.depth - 1, *levels])
+    count = rows.nest.counts[level]
+    numbers = rng.permutation(count)[rows.nest.groups[:, level]] % _FOLDS
+
+    def fold(own: Bools) -> Fold:
+        if count < _FEWEST_TO_FOLD:
+            return Fold(own, panels, None)
+        others = rows[~own]
+        return Fold(own, [panel.refitted(design, others) for panel in panels], None)
+
+    return level, resources.map(fold, [numbers == at for at in range(_FOLDS)])

@@ -1,0 +1,175 @@
+"""Draws from the posterior of a mixed regression, linear or probit, by Gibbs sampling.
+
+    y = Xβ + Z Σ_levels u[group] + σe,     u ~ N(0, σ² L L'),  e ~ N(0, 1)
+
+β and each level's L are drawn with the effects u integrated out, so that the chain mixes in a few
+steps whether the groups differ much or not at all. L is drawn by slice sampling (Neal, 2003). For a
+binary response, y is the latent normal of Albert and Chib (1993), and σ is 1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
+
+from kernfill.arrays import Bools, Floats
+from kernfill.numerics.linalg.nested import Effects, Nest
+
+_VAGUE = 4.0
+_VAGUE_PROBIT = 1.5
+"""The prior deviations of coefficients. A probit's is smaller, to hold it under separation."""
+_SMALL_EFFECT = 0.2
+"""The prior of an effect's deviation over σ is flat below this, and flat in its logarithm above."""
+_LEAST_NOISE = 1e-5
+_MOST_WIDENINGS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    coefficients: Floats
+    effects: Floats
+    """(innermost groups, slopes): the sum of u over the levels."""
+    noise: float
+
+
+class MixedChain:
+    """One Markov chain. It keeps its state while the predictors change slightly between calls."""
+
+    def __init__(self, nest: Nest, observed: Bools, shrunk: Bools, slopes: int, probit: bool):
+        """`observed` are the rows with a response. Predictors that are `shrunk` share a prior
+        variance that is learned. `slopes` counts the columns of Z, of which the first is 1.
+        """
+        self.nest, self.observed, self.shrunk, self.probit = nest, observed, shrunk, probit
+        self.slopes = slopes
+        self.levels = [level for level, count in enumerate(nest.counts) if count > 1]
+        # For each level: the deviations on the scale of `_root`, then the correlations with the first.
+        self.angles = np.zeros((len(nest.counts), 2 * slopes - 1))
+        self.angles[self.levels, :slopes] = 1.0
+        self.shrunk_variance = 0.01
+        self.state = Draw(np.zeros(len(shrunk)), np.zeros((nest.counts[-1], slopes)), 1.0)
+
+    def advance(
+        self, fixed: Floats, random: Floats, response: Floats, steps: int, rng: np.random.Generator
+    ) -> Draw:
+        """X is (rows, predictors), Z is (rows, slopes), and the response has a variance near 1."""
+        counted = self.observed[:, None]
+        fixed, random = fixed * counted, random * counted
+        response = np.where(self.observed, response, 0)
+        precision = self.nest.sums(random[:, :, None] * random[:, None])
+        crossed, gram = self.nest.sums(random[:, :, None] * fixed[:, None]), fixed.T @ fixed
+        for _ in range(steps):
+            outcome = self._latent(fixed, random, response, rng) if self.probit else response
+            shift = self.nest.sums(random * outcome[:, None])[..., None]
+            explained = self._effects(precision, np.concatenate([crossed, shift], 2)).explained
+            coefficients = self._coefficients(
+                gram - explained[:-1, :-1], outcome @ fixed - explained[-1, :-1], rng
+            )
+            residuals = outcome - fixed @ coefficients
+            shift = shift - crossed @ coefficients[:, None]
+            noise = self._variances(precision, shift, float(residuals @ residuals), rng)
+            # Matheron's rule: a draw from the prior, moved by the posterior mean of what it misses.
+            prior = noise * self._prior_effects(rng)
+            missed = residuals - noise * rng.standard_normal(len(residuals))
+            shift = self.nest.sums(random * missed[:, None])[..., None] - precision @ prior
+            effects = prior + self._effects(precision, shift).means()
+            self.state = Draw(coefficients, effects[..., 0], noise)
+        return self.state
+
+    def predict(self, fixed: Floats, random: Floats) -> Floats:
+        """Xβ + Zu under the latest draw, for every row."""
+        effects = np.sum(random * self.state.effects[self.nest.leaves], axis=1)
+        linear: Floats = fixed @ self.state.coefficients + effects
+        return linear
+
+    def _latent(
+        self, fixed: Floats, random: Floats, response: Floats, rng: np.random.Generator
+    ) -> Floats:
+        means, signs = self.predict(fixed, random), 2 * response - 1
+        log_chances = log_ndtr(signs * means) - rng.exponential(size=len(means))
+        latent: Floats = (means - signs * ndtri_exp(log_chances)) * self.observed
+        return latent
+
+    def _coefficients(self, gram: Floats, moments: Floats, rng: np.random.Generator) -> Floats:
+        vague, variance = _VAGUE_PROBIT if self.probit else _VAGUE, self.state.noise**2
+        deviations = np.sqrt(np.where(self.shrunk, self.shrunk_variance, vague**2))
+        eigenvalues, axes = np.linalg.eigh(gram * np.outer(deviations, deviations))
+        # Along a direction that the data do not reach, the moments are rounding errors.
+        reached = eigenvalues > 1e-11 * max(eigenvalues[-1], 1.0)
+        precisions = eigenvalues * reached / variance + 1
+        means = (deviations * moments) @ axes * reached / variance / precisions
+        drawn = means + rng.standard_normal(len(means)) / np.sqrt(precisions)
+        coefficients: Floats = deviations * (axes @ drawn)
+        if count := self.shrunk.sum():
+            squares = np.sum(coefficients[self.shrunk] ** 2) + 0.1 * variance / count
+            self.shrunk_variance = min(squares / rng.chisquare(count + 1), vague**2)
+        return coefficients
+
+    def _variances(
+        self, precision: Floats, shift: Floats, squares: float, rng: np.random.Generator
+    ) -> float:
+        """Move each entry of each L, with σ integrated out; then draw σ."""
+        count, floor = int(self.observed.sum()), _LEAST_NOISE**2
+        prior_deviations = np.full(self.angles.shape[1], 0.7)
+        prior_deviations[: self.slopes] = 2.0 if self.probit else 4.0
+
+        def log_posterior(level: int, at: int, angle: float) -> float:
+            self.angles[level, at] = angle
+            effects = self._effects(precision, shift)
+            left = max(squares - effects.explained[0, 0], floor * count)
+            misfit = left if self.probit else count * np.log(left)
+            prior = np.sum((self.angles / prior_deviations) ** 2)
+            return float(-(misfit + effects.log_determinant + prior) / 2)
+
+        for level in self.levels:
+            width = 8 / np.sqrt(self.nest.counts[level] + 8)
+            for at, angle in enumerate(self.angles[level].copy()):
+                moved = _slice(partial(log_posterior, level, at), angle, width, rng)
+                self.angles[level, at] = moved
+        if self.probit:
+            return 1.0
+        left = max(squares - self._effects(precision, shift).explained[0, 0], floor * count)
+        return float(np.sqrt(left / rng.chisquare(count)))
+
+    def _root(self, level: int) -> Floats:
+        deviations, angles = np.split(self.angles[level], [self.slopes])
+        deviations = _SMALL_EFFECT * np.sinh(np.minimum(np.abs(deviations), 10))
+        root = np.diag(deviations)
+        root[1:, 1:] /= np.cosh(angles)
+        root[1:, 0] = deviations[1:] * np.tanh(angles)
+        return root
+
+    def _effects(self, precision: Floats, shift: Floats) -> Effects:
+        roots = map(self._root, range(len(self.angles)))
+        return Effects.given(self.nest, [root @ root.T for root in roots], precision, shift)
+
+    def _prior_effects(self, rng: np.random.Generator) -> Floats:
+        total = np.zeros((1, self.slopes, 1))
+        for level, parents in enumerate(self.nest.parents):
+            own = rng.standard_normal((len(parents), self.slopes, 1))
+            total = total[parents] + self._root(level) @ own
+        return total
+
+
+def _slice(
+    log_density: Callable[[float], float], start: float, width: float, rng: np.random.Generator
+) -> float:
+    """One step of slice sampling, with stepping out and shrinkage."""
+    height = log_density(start) - rng.exponential()
+    low = start - width * rng.random()
+    high, leftwards = low + width, int(rng.integers(_MOST_WIDENINGS))
+    for _ in range(leftwards):
+        if log_density(low) < height:
+            break
+        low -= width
+    for _ in range(_MOST_WIDENINGS - 1 - leftwards):
+        if log_density(high) < height:
+            break
+        high += width
+    while high - low > 1e-9:
+        point = rng.uniform(low, high)
+        if log_density(point) >= height:
+            return point
+        low, high = (point, high) if point < start else (low, point)
+    return start
