@@ -44,10 +44,19 @@ def in_tail(rows: Grouped, column: int) -> Bools:
     return after & (rows.nest.sums(after * 1.0)[rows.nest.leaves] > 1)
 
 
+def is_blank(design: Design, rows: Grouped, column: int) -> Bools:
+    """Whether the normal models alone should answer for a row, which has no other measurement.
+
+    Where there is never another, that holds for dropout, if the visits' covariance is well known.
+    """
+    if (others := other_measurements(design, rows, column)).any():
+        return np.asarray(np.isnan(rows.codes[:, others]).all(axis=1))
+    return in_tail(rows, column) & design.many_subjects
+
+
 def situations(design: Design, rows: Grouped, column: int) -> Ints:
     """For each row, as if its cell in this column were a gap."""
-    blank = np.isnan(rows.codes[:, other_measurements(design, rows, column)]).all(axis=1)
-    cases = [rows.lacks(column), blank, in_tail(rows, column)]
+    cases = [rows.lacks(column), is_blank(design, rows, column), in_tail(rows, column)]
     return np.select(cases, [Situation.COLD, Situation.BLANK, Situation.TAIL], Situation.USUAL)
 
 

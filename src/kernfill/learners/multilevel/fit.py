@@ -18,7 +18,7 @@ from kernfill.learners.multilevel.trials import Trial, imitations, plain_trial
 from kernfill.learners.multilevel.validation import Fold, Validation, with_known_cells
 from kernfill.learners.multilevel.variables import Variables
 from kernfill.learners.settings import Settings
-from kernfill.learners.tabular.plan import plan_for
+from kernfill.learners.tabular.workload import workload_for
 from kernfill.numerics.parallel import Resources, blas_threads
 
 _SAMPLE_ROWS = 5_000
@@ -58,7 +58,7 @@ def _fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
 
     # The table learner gets no more rows than it would use, so that the sample is among them.
     luck = rng.random(len(whole)) - np.isin(np.arange(len(whole)), sampled)
-    taught = np.sort(np.argsort(luck)[: max(plan_for(table, settings, resources.memory).rows, len(sample))])
+    taught = np.sort(np.argsort(luck)[: max(workload_for(table, settings, resources.memory)[0].rows, len(sample))])
     view = View.of(whole.depth, variables, design, whole)
     fits = [FlatFit.of(view, table, whole[taught], settings, resources)]
     residuals = _residuals(fits[0], table, whole, taught)

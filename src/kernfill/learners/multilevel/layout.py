@@ -14,6 +14,7 @@ from kernfill.storable import stored
 _MOST_VISITS = 16
 """More would need more subjects than studies have, to learn a covariance between all pairs."""
 _FEWEST_SUBJECTS = 8
+_SUBJECTS_A_VISIT = 10
 _PLACED_SHARE = 0.9
 """The rows that must have a visit of their own, for visits to be used at all."""
 _SLIPS = 0.02
@@ -103,6 +104,8 @@ class Design:
     """The time of each visit. Empty if groups keep no common schedule: visits are then counted."""
     scheduled: Bools
     """The columns that the visit alone decides, such as its number."""
+    many_subjects: bool = False
+    """Whether there are enough to learn every covariance between visits."""
 
     @classmethod
     def of(cls, rows: Grouped) -> "Design":
@@ -115,7 +118,7 @@ class Design:
         for count, schedule in (len(common), common), (reached, common[:0]):
             if not 2 <= count <= _MOST_VISITS or subjects < _FEWEST_SUBJECTS:
                 continue
-            design = cls(levels, count, schedule, unscheduled)
+            design = cls(levels, count, schedule, unscheduled, subjects >= _SUBJECTS_A_VISIT * count)
             visits = design.visits(rows)
             if np.mean(placed := visits >= 0) >= _PLACED_SHARE:
                 by_visit = Nest.of(visits[placed, None])

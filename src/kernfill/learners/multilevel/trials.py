@@ -6,7 +6,7 @@ import numpy as np
 
 from kernfill.arrays import Bools, Ints
 from kernfill.learners.base import HeldOut
-from kernfill.learners.multilevel.column import in_tail, other_measurements
+from kernfill.learners.multilevel.column import in_tail, is_blank, other_measurements
 from kernfill.learners.multilevel.layout import Design, Grouped, distinct_rows
 
 ROUNDS = 5
@@ -60,15 +60,15 @@ def imitations(
     cases = [whole.lacks(column, level) for level in range(depth)] + [in_tail(whole, column)]
     extents = np.select(cases, range(alone), alone)
     others = other_measurements(design, whole, column)
-    blank = gaps[:, others].all(axis=1) & (extents >= tail)
+    blank = is_blank(design, whole, column) & (extents >= tail)
     together = gaps[own].mean(axis=0) > gaps[~own].mean(axis=0) + _EXCESS
     starts = whole.nest.sums((whole.time <= whole.last_seen(column)) * 1.0)[whole.nest.leaves]
     trials = []
-    for extent, is_blank in sorted({*zip(extents[own].tolist(), blank[own].tolist(), strict=True)}):
-        lenders = np.flatnonzero(own & (extents == extent) & (blank == is_blank))
+    for extent, empty in sorted({*zip(extents[own].tolist(), blank[own].tolist(), strict=True)}):
+        lenders = np.flatnonzero(own & (extents == extent) & (blank == empty))
         share = len(lenders) / own.sum()
-        plain = extent == alone and not (is_blank and others.any())
-        if plain or len(lenders) < _FEWEST_GAPS or share < _NOTABLE_SHARE / (1 + 3 * is_blank):
+        plain = extent == alone and not empty
+        if plain or len(lenders) < _FEWEST_GAPS or share < _NOTABLE_SHARE / (1 + 3 * empty):
             continue
         level = min(extent, depth - 1)
         groups = rows.nest.groups[:, level]
@@ -76,7 +76,7 @@ def imitations(
         rounds = (groups + rows.positions * (extent == alone)) % ROUNDS
         if extent == tail:
             rounds[rows.positions < starts[lender]] = -1
-        cells = gaps[lender] & (others if is_blank else together & (design.levels >= extent - (extent == alone)))
+        cells = gaps[lender] & (others if empty else together & (design.levels >= extent - (extent == alone)))
         cells[:, column] = True
-        trials.append(Trial(share, min(extent, depth), rounds, *distinct_rows(cells), not is_blank))
+        trials.append(Trial(share, min(extent, depth), rounds, *distinct_rows(cells), not empty))
     return trials

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,8 +52,14 @@ class Variables:
         return len(self.columns)
 
     def __getitem__(self, chosen: Ints | Bools) -> "Variables":
-        fields = self.columns, self.labels, self.offsets, self.centres, self.scales
-        return Variables(*(field[chosen] for field in fields))
+        return Variables(*(field[chosen] for field in self._fields))
+
+    def beside(self, others: "Variables") -> "Variables":
+        return Variables(*map(np.append, self._fields, others._fields))
+
+    @property
+    def _fields(self) -> tuple[Any, ...]:
+        return self.columns, self.labels, self.offsets, self.centres, self.scales
 
     def read(self, codes: Floats) -> Floats:
         """(rows, columns) to (rows, variables), NaN in the gaps."""

@@ -1,0 +1,88 @@
+"""Chained equations (van Buuren, 2007) in which dropout is drawn in one pass.
+
+Each copy starts by drawing the columns in the order of their gaps, each given those before it. For a
+monotone pattern that is exact (Rubin, 1987), and nothing more is done. Otherwise a few sweeps draw the
+inner gaps again given all the other columns, and then the trailing ones given those before them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.spaces import Scalar
+from kernfill.learners.multilevel.layout import Grouped
+from kernfill.learners.multilevel.variables import Variables
+from kernfill.uncertainty.chained.conditional import Conditional
+from kernfill.uncertainty.chained.terms import Offer
+
+_SWEEPS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    spaces: Sequence[Scalar]
+    levels: Ints
+    """The level at which each is constant; else the depth."""
+    remote: Bools | None = None
+    """(columns, columns): pairs that are different measurements at different visits."""
+
+
+class Chain:
+    """Its regressions are built at the first copy, and their samplers run on from copy to copy."""
+
+    def __init__(self, rows: Grouped, columns: Columns, *, whole_units: bool):
+        """With `whole_units`, a row holds all that is known of its subject, so a gap may trail."""
+        self.rows, self.columns, self.gaps = rows, columns, np.isnan(rows.codes)
+        counts = self.gaps.sum(axis=0)
+        outer = np.where(counts > 0, columns.levels, -1)
+        order = np.lexsort((counts, outer))
+        self.ranks = np.argsort(order)
+        self.incomplete = order[(counts > 0)[order]].tolist()
+        later_seen = np.cumsum(~self.gaps[:, order[::-1]], axis=1)[:, ::-1][:, self.ranks] > 0
+        trailing = ~later_seen & (columns.levels == rows.depth) & whole_units
+        trailing[:, order[-1]] = True
+        self.inner, self.trailing = self.gaps & ~trailing, self.gaps & trailing
+        self.sweeps = _SWEEPS if self.inner.any() else 0
+        self.variables = _with_plain_numbers(rows.codes, columns.spaces)
+        self.conditionals: dict[tuple[int, bool], Conditional] = {}
+
+    def copy(self, codes: Floats, rng: np.random.Generator) -> Floats:
+        """`codes` has this chain's gaps. Its other cells may differ from copy to copy."""
+        rows = replace(self.rows, codes=codes.copy())
+        for column in self.incomplete:
+            self._draw(rows, column, self.gaps, False, rng)
+        for _ in range(self.sweeps):
+            for cells, given_all in (self.inner, True), (self.trailing, False):
+                for column in np.array(self.incomplete)[cells.any(axis=0)[self.incomplete]]:
+                    self._draw(rows, column, cells, given_all, rng)
+        return rows.codes
+
+    def _draw(
+        self, rows: Grouped, column: int, cells: Bools, given_all: bool, rng: np.random.Generator
+    ) -> None:
+        level = int(self.columns.levels[column])
+        firsts = rows.firsts(level)
+        codes = np.where(self.gaps[firsts, column], np.nan, rows.codes[firsts, column])
+        if (conditional := self.conditionals.get((column, given_all))) is None:
+            offer = self._offer(column, given_all)
+            conditional = Conditional(self.columns.spaces[column], level, codes, offer, rows)
+            self.conditionals[column, given_all] = conditional
+        repeats = given_all or self.trailing[:, column].any()
+        wanted = cells[firsts, column]
+        codes[wanted] = conditional.draw(rows, wanted, max(self.sweeps * repeats, 1), rng)
+        units = np.arange(len(rows)) if level == rows.depth else rows.nest.groups[:, level]
+        rows.codes[cells[:, column], column] = codes[units[cells[:, column]]]
+
+    def _offer(self, column: int, given_all: bool) -> Offer:
+        ranks, remote = self.ranks[self.variables.columns], self.columns.remote
+        variables = self.variables[ranks != self.ranks[column] if given_all else ranks < self.ranks[column]]
+        far = np.zeros(len(variables), bool) if remote is None else remote[column, variables.columns]
+        return Offer(variables, self.columns.levels[variables.columns], far)
+
+
+def _with_plain_numbers(codes: Floats, spaces: Sequence[Scalar]) -> Variables:
+    """A skewed number is offered as it is and as a logarithm, since an analyst may use either."""
+    plain, logged = (Variables.of(codes, spaces, logs=logs) for logs in (False, True))
+    return plain.beside(logged[~np.isnan(logged.offsets)])

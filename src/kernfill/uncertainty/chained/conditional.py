@@ -1,0 +1,132 @@
+"""One column's distribution given others, with new parameters and group effects for each draw.
+
+A label is a series of yes-or-no questions, each a probit regression: is it the commonest; if not, the
+next? A number that piles up on one value first asks whether it is that value. Any other number is a
+linear regression, plus the residual of an observed unit with a similar prediction, which keeps skew
+and unequal spread.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats
+from kernfill.data.spaces import Number, Scalar
+from kernfill.learners.multilevel.layout import Grouped
+from kernfill.learners.multilevel.variables import MOST_LABELS, Variables
+from kernfill.numerics.linalg.nested import Nest
+from kernfill.numerics.solvers.mixed import MixedChain
+from kernfill.uncertainty.chained.terms import Offer, Terms, unexplained
+from kernfill.uncertainty.numbers import _marginal as marginal_of
+
+_FEW_VALUES = 3
+"""A number with no more values than this, each repeated, is drawn as a label."""
+_BURN_IN = {False: 8, True: 40}
+_STEPS_A_COPY = {False: 3, True: 12}
+"""Gibbs steps for a linear and for a probit regression. More would make copies more independent."""
+_FEWEST_DONORS = 40
+
+
+class Conditional:
+    def __init__(self, space: Scalar, level: int, codes: Floats, offer: Offer, rows: Grouped):
+        """`codes` (units,) are NaN where unknown. `rows` are complete in the offered columns."""
+        self.space, self.codes = space, codes
+        nest = Nest.of(rows.nest.groups[rows.firsts(level), :level])
+        seen = codes[~np.isnan(codes)]
+        values, counts = np.unique(seen, return_counts=True)
+        labelled = space.labelled or len(values) <= min(_FEW_VALUES, max(len(seen) / 4, 1))
+        if labelled:
+            self.singled = values[np.argsort(-counts, kind="stable")[: min(len(values), MOST_LABELS) - 1]]
+        else:
+            self.values = marginal_of(space, seen)
+            atom = self.values.atom
+            self.singled = np.array([atom] if atom is not None and len(values) > 2 else [])
+        self.questions, left = [], codes
+        for value in self.singled:
+            answers = np.where(np.isnan(left), np.nan, left == value)
+            share = np.nanmean(answers)
+            terms = offer.terms(rows, level, nest, answers, 2 * min(share, 1 - share))
+            self.questions.append(_Regression.of(terms, nest, answers, probit=True))
+            left = np.where(left == value, np.nan, left)
+        self.rest = left[~np.isnan(left)]
+        self.line: _Regression | None = None
+        if not labelled:
+            self.scale, terms = _best_scale(left, space, offer, rows, level, nest)
+            self.line = _Regression.of(terms, nest, self.scale.read(left[:, None])[:, 0], False)
+
+    def draw(self, rows: Grouped, wanted: Bools, sweeps: int, rng: np.random.Generator) -> Floats:
+        """For the `wanted` units. Each copy makes `sweeps` such calls."""
+        drawn = np.full(wanted.sum(), np.nan)
+        for value, question in zip(self.singled, self.questions, strict=True):
+            latent = question.means(rows, sweeps, rng)[wanted] + rng.standard_normal(len(drawn))
+            drawn[np.isnan(drawn) & (latent > 0)] = value
+        if self.line is None:
+            return np.where(np.isnan(drawn), rng.choice(self.rest, len(drawn)), drawn)
+        means = self.line.means(rows, sweeps, rng)
+        line = means[wanted] + self.line.errors(means, wanted, rng)
+        return np.where(np.isnan(drawn), self._legal(line), drawn)
+
+    def _legal(self, line: Floats) -> Floats:
+        assert isinstance(self.space, Number)
+        if not np.isnan(self.scale.offsets[0]):
+            # A logarithm far beyond those seen would give a value that decides every analysis.
+            line = np.minimum(line, self.scale.standardised(self.rest.max(keepdims=True)) + 1)
+        numbers = self.scale.numbers(line, np.zeros(len(line)))[0]
+        if len(self.singled):
+            low, high = self.rest.min(), self.rest.max()
+            numbers = np.maximum(numbers, low) if self.singled[0] < low else numbers
+            numbers = np.minimum(numbers, high) if self.singled[0] > high else numbers
+        return self.space.legal(self.values.nearest(numbers))
+
+
+@dataclass(eq=False)
+class _Regression:
+    terms: Terms
+    response: Floats
+    chain: MixedChain
+    warm: bool = False
+
+    @classmethod
+    def of(cls, terms: Terms, nest: Nest, response: Floats, probit: bool) -> "_Regression":
+        chain = MixedChain(nest, ~np.isnan(response), terms.shrunk, 1 + len(terms.slopes), probit)
+        return cls(terms, response, chain)
+
+    def means(self, rows: Grouped, sweeps: int, rng: np.random.Generator) -> Floats:
+        """Of all units, under a new draw of the parameters and effects."""
+        probit, (fixed, random) = self.chain.probit, self.terms.design(rows)
+        steps = -(-_STEPS_A_COPY[probit] // sweeps) if self.warm else _BURN_IN[probit]
+        self.warm = True
+        self.chain.advance(fixed, random, self.response, steps, rng)
+        return self.chain.predict(fixed, random)
+
+    def errors(self, means: Floats, wanted: Bools, rng: np.random.Generator) -> Floats:
+        seen, noise, count = self.chain.observed, self.chain.state.noise, int(wanted.sum())
+        if seen.sum() < _FEWEST_DONORS:
+            return noise * rng.standard_normal(count)
+        order = np.argsort(means[seen])
+        fitted, residuals = means[seen][order], (self.response - means)[seen][order]
+        width = max(_FEWEST_DONORS, len(order) // 8)
+        starts = np.clip(fitted.searchsorted(means[wanted]) - width // 2, 0, len(order) - width)
+        # The donors' own mean would undo the draw of the parameters, so it is taken off.
+        sums = np.cumsum(np.append(0, residuals))
+        errors = residuals[starts + rng.integers(width, size=count)]
+        errors = errors - (sums[starts + width] - sums[starts]) / width
+        scaled: Floats = errors * noise / (residuals.std() * np.sqrt(1 - 1 / width) + 1e-300)
+        return scaled
+
+
+def _best_scale(
+    codes: Floats, space: Scalar, offer: Offer, rows: Grouped, level: int, nest: Nest
+) -> tuple[Variables, Terms]:
+    """The number itself or, if it is skewed, its logarithm: whichever has the higher likelihood."""
+    seen, found = ~np.isnan(codes), []
+    for logs in True, False:
+        scale = Variables.of(codes[:, None], [space], logs=logs)
+        response = scale.read(codes[:, None])[:, 0]
+        terms = offer.terms(rows, level, nest, response)
+        if np.isnan(scale.offsets[0]) and not found:
+            return scale, terms
+        residuals = unexplained(terms.design(rows)[0][np.ix_(seen, ~terms.shrunk)], response[seen])
+        jacobian = np.log(codes[seen] + scale.offsets).mean() if logs else 0
+        found.append((np.log(residuals.std() * scale.scales[0] + 1e-300) + jacobian, scale, terms))
+    return min(found, key=lambda option: option[0])[1:]
