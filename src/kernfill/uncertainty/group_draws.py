@@ -13,26 +13,24 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.table import Table
 from kernfill.learners.multilevel.layout import Design, Grouped, with_fitted_rows
 from kernfill.learners.multilevel.predictor import MultilevelModel
-from kernfill.learners.multilevel.variables import MOST_LABELS
 from kernfill.numerics.linalg.nested import Nest
 from kernfill.numerics.parallel import blas_threads
-from kernfill.uncertainty.chained.chain import Chain, Columns
-#REQUEST
+from kernfill.uncertainty.chained.chain import Chain, Columns, many_labels
+from kernfill.uncertainty.draws import DrawRequest, draw_table
 
 _FEWEST_AT_A_VISIT = 25
 """With fewer values, a visit borrows the regression of all visits instead of having its own."""
-_RARE_SHARE = 0.1
-"""A column with more of its values than this in rare labels is drawn from its calibrated fills."""
 
 
-def draw_groups(predictor: MultilevelModel, request: "DrawRequest") -> list[Floats]:
+@draw_table.register
+def draw_groups(predictor: MultilevelModel, request: DrawRequest) -> list[Floats]:
     design, asked = predictor.design, request.rows
     table, _ = with_fitted_rows(asked, predictor.table, design.visit_count > 0)
     rows = design.spread(Grouped.of(table))
     # Columns are taken by name, so that their order changes nothing.
     order = np.argsort(np.array(table.names), kind="stable")
-    open_ended = np.array([_has_many_labels(table, column) for column in range(len(order))])
-    lacking = (np.isnan(rows.codes) & open_ended)[np.argsort(rows.origin)]
+    # A column of many labels is drawn first, from its calibrated fills.
+    lacking = (np.isnan(rows.codes) & many_labels(table))[np.argsort(rows.origin)]
     estimates = predictor.estimate_related(table, lacking, request.resources) if lacking.any() else ()
     rng = np.random.default_rng(request.seed)
     sampler, copies = None, []
@@ -50,12 +48,6 @@ def draw_groups(predictor: MultilevelModel, request: "DrawRequest") -> list[Floa
         copies.append(np.where(request.wanted, drawn, asked.codes))
         request.resources.progress("drawing copies", len(copies), request.count)
     return copies
-
-
-def _has_many_labels(table: Table, column: int) -> bool:
-    codes = table.codes[:, column]
-    counts = np.sort(np.unique(codes[~np.isnan(codes)], return_counts=True)[1])
-    return table.spaces[column].labelled and counts[:-MOST_LABELS].sum() > _RARE_SHARE * counts.sum()
 
 
 class _Sampler:

@@ -23,6 +23,9 @@ _VAGUE_PROBIT = 1.5
 _SMALL_EFFECT = 0.2
 """The prior of an effect's deviation over σ is flat below this, and flat in its logarithm above."""
 _LEAST_NOISE = 1e-5
+_LARGEST_ANGLE = 8.0
+"""Effects of 300 σ. Larger ones would lose σ itself in rounding."""
+_JITTER = 1e-9
 _MOST_WIDENINGS = 12
 
 
@@ -57,18 +60,23 @@ class MixedChain:
         counted = self.observed[:, None]
         fixed, random = fixed * counted, random * counted
         response = np.where(self.observed, response, 0)
+        gram = fixed.T @ fixed
+        if not self.levels:
+            return self._without_effects(fixed, gram, response, steps, rng)
         precision = self.nest.sums(random[:, :, None] * random[:, None])
-        crossed, gram = self.nest.sums(random[:, :, None] * fixed[:, None]), fixed.T @ fixed
+        crossed = self.nest.sums(random[:, :, None] * fixed[:, None])
         for _ in range(steps):
-            outcome = self._latent(fixed, random, response, rng) if self.probit else response
+            outcome = self._outcome(self.predict(fixed, random), response, rng)
             shift = self.nest.sums(random * outcome[:, None])[..., None]
             explained = self._effects(precision, np.concatenate([crossed, shift], 2)).explained
             coefficients = self._coefficients(
-                gram - explained[:-1, :-1], outcome @ fixed - explained[-1, :-1], rng
+                gram - explained[:-1, :-1] + _JITTER * np.diag(gram.diagonal()), outcome @ fixed - explained[-1, :-1], rng
             )
             residuals = outcome - fixed @ coefficients
             shift = shift - crossed @ coefficients[:, None]
-            noise = self._variances(precision, shift, float(residuals @ residuals), rng)
+            squares = float(residuals @ residuals)
+            self._move_roots(precision, shift, squares, rng)
+            noise = self._noise(squares - self._effects(precision, shift).explained[0, 0], rng)
             # Matheron's rule: a draw from the prior, moved by the posterior mean of what it misses.
             prior = noise * self._prior_effects(rng)
             missed = residuals - noise * rng.standard_normal(len(residuals))
@@ -77,16 +85,27 @@ class MixedChain:
             self.state = Draw(coefficients, effects[..., 0], noise)
         return self.state
 
+    def _without_effects(
+        self, fixed: Floats, gram: Floats, response: Floats, steps: int, rng: np.random.Generator
+    ) -> Draw:
+        for _ in range(steps):
+            outcome = self._outcome(fixed @ self.state.coefficients, response, rng)
+            coefficients = self._coefficients(gram, outcome @ fixed, rng)
+            noise = self._noise(np.sum((outcome - fixed @ coefficients) ** 2), rng)
+            self.state = Draw(coefficients, self.state.effects, noise)
+        return self.state
+
     def predict(self, fixed: Floats, random: Floats) -> Floats:
         """Xβ + Zu under the latest draw, for every row."""
         effects = np.sum(random * self.state.effects[self.nest.leaves], axis=1)
         linear: Floats = fixed @ self.state.coefficients + effects
         return linear
 
-    def _latent(
-        self, fixed: Floats, random: Floats, response: Floats, rng: np.random.Generator
-    ) -> Floats:
-        means, signs = self.predict(fixed, random), 2 * response - 1
+    def _outcome(self, means: Floats, response: Floats, rng: np.random.Generator) -> Floats:
+        """A number is its own y. A probit's is drawn on the side of 0 that the response shows."""
+        if not self.probit:
+            return response
+        signs = 2 * response - 1
         log_chances = log_ndtr(signs * means) - rng.exponential(size=len(means))
         latent: Floats = (means - signs * ndtri_exp(log_chances)) * self.observed
         return latent
@@ -94,22 +113,24 @@ class MixedChain:
     def _coefficients(self, gram: Floats, moments: Floats, rng: np.random.Generator) -> Floats:
         vague, variance = _VAGUE_PROBIT if self.probit else _VAGUE, self.state.noise**2
         deviations = np.sqrt(np.where(self.shrunk, self.shrunk_variance, vague**2))
-        eigenvalues, axes = np.linalg.eigh(gram * np.outer(deviations, deviations))
-        # Along a direction that the data do not reach, the moments are rounding errors.
-        reached = eigenvalues > 1e-11 * max(eigenvalues[-1], 1.0)
-        precisions = eigenvalues * reached / variance + 1
-        means = (deviations * moments) @ axes * reached / variance / precisions
-        drawn = means + rng.standard_normal(len(means)) / np.sqrt(precisions)
-        coefficients: Floats = deviations * (axes @ drawn)
+        # The jitter outweighs rounding errors where predictors are collinear and the noise is tiny.
+        precision = gram + np.diag(variance / deviations**2 + _JITTER * gram.diagonal())
+        root = np.linalg.cholesky(precision)
+        noisy = moments + self.state.noise * root @ rng.standard_normal(len(moments))
+        coefficients: Floats = np.linalg.solve(precision, noisy)
         if count := self.shrunk.sum():
             squares = np.sum(coefficients[self.shrunk] ** 2) + 0.1 * variance / count
             self.shrunk_variance = min(squares / rng.chisquare(count + 1), vague**2)
         return coefficients
 
-    def _variances(
+    def _noise(self, squares: float, rng: np.random.Generator) -> float:
+        drawn = np.sqrt(max(squares, 0) / rng.chisquare(self.observed.sum()))
+        return 1.0 if self.probit else max(float(drawn), _LEAST_NOISE)
+
+    def _move_roots(
         self, precision: Floats, shift: Floats, squares: float, rng: np.random.Generator
-    ) -> float:
-        """Move each entry of each L, with σ integrated out; then draw σ."""
+    ) -> None:
+        """Each entry of each L in turn, with σ integrated out."""
         count, floor = int(self.observed.sum()), _LEAST_NOISE**2
         prior_deviations = np.full(self.angles.shape[1], 0.7)
         prior_deviations[: self.slopes] = 2.0 if self.probit else 4.0
@@ -127,14 +148,12 @@ class MixedChain:
             for at, angle in enumerate(self.angles[level].copy()):
                 moved = _slice(partial(log_posterior, level, at), angle, width, rng)
                 self.angles[level, at] = moved
-        if self.probit:
-            return 1.0
-        left = max(squares - self._effects(precision, shift).explained[0, 0], floor * count)
-        return float(np.sqrt(left / rng.chisquare(count)))
 
     def _root(self, level: int) -> Floats:
-        deviations, angles = np.split(self.angles[level], [self.slopes])
-        deviations = _SMALL_EFFECT * np.sinh(np.minimum(np.abs(deviations), 10))
+        deviations, angles = self.angles[level, : self.slopes], self.angles[level, self.slopes :]
+        deviations = _SMALL_EFFECT * np.sinh(np.minimum(np.abs(deviations), _LARGEST_ANGLE))
+        if self.slopes == 1:
+            return deviations[None]
         root = np.diag(deviations)
         root[1:, 1:] /= np.cosh(angles)
         root[1:, 0] = deviations[1:] * np.tanh(angles)

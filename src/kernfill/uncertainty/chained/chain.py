@@ -12,12 +12,14 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Scalar
+from kernfill.data.table import Table
 from kernfill.learners.multilevel.layout import Grouped
-from kernfill.learners.multilevel.variables import Variables
+from kernfill.learners.multilevel.variables import MOST_LABELS, Variables
 from kernfill.uncertainty.chained.conditional import Conditional
 from kernfill.uncertainty.chained.terms import Offer
 
 _SWEEPS = 5
+_RARE_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +82,16 @@ class Chain:
         variables = self.variables[ranks != self.ranks[column] if given_all else ranks < self.ranks[column]]
         far = np.zeros(len(variables), bool) if remote is None else remote[column, variables.columns]
         return Offer(variables, self.columns.levels[variables.columns], far)
+
+
+def many_labels(table: Table) -> Bools:
+    """The columns with too many values in rare labels, which a chain draws by frequency alone."""
+    found = np.zeros(len(table.names), bool)
+    for column in np.flatnonzero([space.labelled for space in table.spaces]):
+        codes = table.codes[:, column]
+        counts = np.sort(np.bincount(codes[~np.isnan(codes)].astype(np.intp)))
+        found[column] = counts[:-MOST_LABELS].sum() > _RARE_SHARE * counts.sum()
+    return found
 
 
 def _with_plain_numbers(codes: Floats, spaces: Sequence[Scalar]) -> Variables:
