@@ -11,16 +11,16 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Scalar
 from kernfill.learners.base import Estimate, Source
 from kernfill.learners.multilevel.layout import Design, Grouped
-from kernfill.learners.multilevel.slopes import Slopes
+from kernfill.learners.multilevel.slopes import MixedRegression, Slopes
 from kernfill.learners.multilevel.variables import Variables
 from kernfill.learners.tabular.blend import best_weights
 from kernfill.storable import stored
 
 _FEWEST_TO_WEIGH = 12
-_UNWEIGHED = np.array([0.0, 0.25, 0.25, 0.25, 0.25])
-_FLAT = slice(3, 5)
-"""The candidates are: the mean; the normal models by row and by subject; the table learner; and the
-table learner with the group's own effects."""
+_UNWEIGHED = np.array([0.0, 0.25, 0.25, 0.0, 0.25, 0.25])
+_FLAT = slice(4, 6)
+"""The candidates are: the mean; the normal models by row and by subject; the mixed regression; the
+table learner; and the table learner with the group's own effects."""
 
 
 class Situation(IntEnum):
@@ -85,23 +85,23 @@ class ColumnModel:
     variables: Variables
     average: Floats
     """A number's mean, or each label's frequency."""
+    mixed: MixedRegression | None
     slopes: Slopes | None
+    """Of what the table learner leaves. Both are None for labels and for constant columns."""
     weights: Floats
     """(situations, candidates)."""
     factors: Floats
     """For each situation, what makes the blend's spread the size of its errors."""
 
     @classmethod
-    def unweighed(
-        cls, column: int, space: Scalar, variables: Variables, codes: Floats, slopes: Slopes | None
-    ) -> "ColumnModel":
+    def unweighed(cls, column: int, space: Scalar, variables: Variables, codes: Floats) -> "ColumnModel":
         seen = codes[~np.isnan(codes)]
         if space.ordered:
             average = np.array([np.sum(seen / len(seen))])
         else:
             average = np.bincount(seen.astype(np.intp), minlength=len(space.labels)) / len(seen)
         own, weights = variables[variables.columns == column], [_UNWEIGHED] * len(Situation)
-        return cls(column, space, own, average, slopes, np.array(weights), np.ones(len(weights)))
+        return cls(column, space, own, average, None, None, np.array(weights), np.ones(len(weights)))
 
     def candidates(
         self,
@@ -111,11 +111,13 @@ class ColumnModel:
         moments: Sequence[tuple[Floats, Floats]],
         flat: Estimate | None,
         residuals: Floats,
+        unseen: Bools | None = None,
     ) -> Candidates:
         """For the `asked` rows. One that is not to be had is replaced by the best normal model.
 
         `moments` are the means and variances of this column's variables under each normal model.
         `residuals` (rows,) are the table learner's held-out errors in the rows with a value.
+        `unseen` (asked,) marks the rows whose group was not in the fitted table.
         """
         scores = [np.repeat(self._embedded(self.average[None]), len(asked), axis=0)] * 3
         spread = np.full(len(asked), 1e-300)
@@ -127,16 +129,15 @@ class ColumnModel:
             else:
                 own = self._embedded(self.variables.chances(np.nan_to_num(means), self.average))
             scores[at:] = [np.where(placed, own, scores[at])] * (3 - at)
-        if flat is None:
-            return Candidates(np.array([*scores, *scores[-1:] * 2]), np.array([spread] * 2), situations)
-        if self.slopes is not None:
-            local = flat.scores + self.slopes.expect(residuals, rows, asked)[:, None]
-        else:
-            local = flat.scores if self.space.ordered else self._among_mates(rows, asked, flat)
-        # In a blank row the table learner could only tell groups apart, which the normal does better.
-        blank = situations == Situation.BLANK
-        scores += [np.where(blank[:, None], scores[2], own) for own in (flat.scores, local)]
-        flat_spread = spread if flat.spread is None else np.where(blank, spread, flat.spread)
+        # In a blank row the others could only tell groups apart, which the normal models do better.
+        blank, normal = situations == Situation.BLANK, scores[2]
+        others = [normal] * 3
+        if self.mixed is not None:
+            others[0] = self.mixed.expect(rows.codes[:, self.column], rows, asked)[:, None]
+        if flat is not None:
+            others[1:] = self._with_effects(rows, asked, flat, residuals, unseen)
+        scores += [np.where(blank[:, None], normal, own) for own in others]
+        flat_spread = spread if flat is None or flat.spread is None else np.where(blank, spread, flat.spread)
         return Candidates(np.array(scores), np.array([spread, flat_spread]), situations)
 
     def weighed(self, candidates: Candidates, truth: Floats) -> "ColumnModel":
@@ -178,6 +179,24 @@ class ColumnModel:
         if self.space.ordered or self.space.one_hot:
             return chances
         return chances @ self.space.embed(np.arange(len(self.average), dtype=float))
+
+    def _with_effects(
+        self, rows: Grouped, asked: Ints, flat: Estimate, residuals: Floats, unseen: Bools | None
+    ) -> list[Floats]:
+        """The table learner's scores without and with the group's effects.
+
+        It has learned a part of each fitted group's. An unseen group needs them whole, in both.
+        """
+        if not self.space.ordered:
+            local = whole = self._among_mates(rows, asked, flat)
+        elif self.slopes is None or self.mixed is None:
+            return [flat.scores] * 2
+        else:
+            local = whole = flat.scores + self.slopes.expect(residuals, rows, asked)[:, None]
+            if unseen is not None and unseen.any():
+                whole = flat.scores + self.mixed.slopes.expect(residuals, rows, asked)[:, None]
+        new = np.zeros((len(asked), 1), bool) if unseen is None else unseen[:, None]
+        return [np.where(new, whole, own) for own in (flat.scores, local)]
 
     def _among_mates(self, rows: Grouped, asked: Ints, flat: Estimate) -> Floats:
         """The labels of the row's own group, with the table learner's answer as one more."""

@@ -13,7 +13,7 @@ from kernfill.learners.multilevel.flat import FlatFit, View
 from kernfill.learners.multilevel.layout import Design, Grouped, groups_of
 from kernfill.learners.multilevel.panels import MOST_IN_A_ROW, Panel, fit_panels
 from kernfill.learners.multilevel.predictor import ROWS_A_BLOCK, MultilevelModel
-from kernfill.learners.multilevel.slopes import Slopes
+from kernfill.learners.multilevel.slopes import MixedRegression, Slopes
 from kernfill.learners.multilevel.trials import Trial, imitations, plain_trial
 from kernfill.learners.multilevel.validation import Fold, Validation, with_known_cells
 from kernfill.learners.multilevel.variables import Variables
@@ -96,11 +96,11 @@ def _fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
     varying = variables[design.levels[variables.columns] == whole.depth]
 
     def fit_column(column: int) -> tuple[ColumnModel, HeldOut]:
-        slopes, own = None, residuals[sampled, column]
-        if design.levels[column] == whole.depth and np.isfinite(own).any():
-            slopes = Slopes.of(own, varying[varying.columns != column], sample)
-        space, codes = table.spaces[column], whole.codes[:, column]
-        model = ColumnModel.unweighed(column, space, variables, codes, slopes)
+        model = ColumnModel.unweighed(column, table.spaces[column], variables, whole.codes[:, column])
+        if design.levels[column] == whole.depth and np.isfinite(residuals[sampled, column]).any():
+            others, free = (own[own.columns != column] for own in (variables, varying))
+            mixed = MixedRegression.of(sample.codes[:, column], others, free, sample)
+            model = replace(model, mixed=mixed, slopes=Slopes.of(residuals[sampled, column], free, sample))
         model, held_out = validation.run(model, trials[column], by_table.get(column), rngs[column])
         held_out = replace(held_out, rows=sampled[held_out.rows])
         if design.levels[column] < whole.depth:

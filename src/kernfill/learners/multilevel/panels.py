@@ -18,6 +18,7 @@ from kernfill.storable import stored
 MOST_IN_A_ROW = 32
 MOST_IN_A_SUBJECT = 64
 """The variables in one covariance. The work for each unit grows as their cube."""
+_FEWEST_VALUES = 3
 _ITERATIONS = 30
 _REFIT_ITERATIONS = 5
 
@@ -29,6 +30,8 @@ class Panel:
     slots: Ints
     """(visits, variables): the place in a unit. A subject's constants have one for all visits. If a
     unit is a row, there is one visit."""
+    learned: Bools
+    """For each place, whether it had values to learn a mean from."""
     normal: Normal
 
     @classmethod
@@ -36,7 +39,8 @@ class Panel:
         widths = np.where(design.levels[variables.columns] < rows.depth, 1, visits)
         slots = np.cumsum(widths) - widths + np.minimum(np.arange(visits)[:, None], widths - 1)
         values, nest, _ = _units(variables, slots, design, rows)
-        return cls(variables, slots, Normal.rough(values, nest)).refitted(design, rows, _ITERATIONS)
+        learned = (np.isfinite(values).sum(axis=0) >= _FEWEST_VALUES) | (visits == 1)
+        return cls(variables, slots, learned, Normal.rough(values, nest)).refitted(design, rows, _ITERATIONS)
 
     def refitted(
         self, design: Design, rows: Grouped, iterations: int = _REFIT_ITERATIONS
@@ -49,11 +53,11 @@ class Panel:
         return replace(self, normal=normal)
 
     def expect(self, design: Design, rows: Grouped, asked: Ints) -> tuple[Floats, Floats]:
-        """Means and variances, (asked rows, variables); NaN for a row that has no visit."""
+        """Means and variances, (asked rows, variables); NaN where the visit is unknown."""
         values, nest, (units, visits) = _units(self.variables, self.slots, design, rows)
         distinct, positions = np.unique(units[asked], return_inverse=True)
-        placed = np.where(visits[asked] < 0, np.nan, 1)[:, None]
         cells = positions[:, None], self.slots[visits[asked]]
+        placed = np.where((visits[asked, None] >= 0) & self.learned[cells[1]], 1, np.nan)
         means, variances = self.normal.expect(values, nest, distinct)
         return means[cells] * placed, variances[cells] * placed
 

@@ -90,6 +90,7 @@ class MultilevelModel:
         for column, model in enumerate(self.columns):
             if (known := wanted[:, column] & ~gaps[:, column]).any():
                 answers.append((column, rows.origin[known], model.known(rows.codes[known, column])))
+        unseen = (rows.nest.sums((fitted[rows.origin] >= 0) * 1.0) == 0)[rows.nest.leaves]
         by_table: dict[int, Estimate] = {}
         for flat in self.flats:
             by_table |= flat.estimate(rows, gaps & (self.design.levels == flat.view.level), resources)
@@ -103,6 +104,7 @@ class MultilevelModel:
                 moments[column],
                 by_table.get(column),
                 self._residuals(rows, asked, column, fitted[rows.origin], resources),
+                unseen[asked],
             )
             if (level := self.design.levels[column]) == rows.depth:
                 estimate = model.blended(candidates, Source.MODEL)

@@ -1,4 +1,4 @@
-"""Random intercepts and slopes for what another model leaves of one column.
+"""Random intercepts and slopes for what a fixed model leaves of one column.
 
     residual = z'(Σ_levels u[group]) + e,     z = (1, a few other variables)
 
@@ -55,34 +55,63 @@ class Slopes:
         return expected
 
 
+@stored("multilevel.mixed")
+@dataclass(frozen=True, eq=False)
+class MixedRegression:
+    """A number on the other columns, by least squares; and each group's departure from that."""
+
+    variables: Variables
+    coefficients: Floats
+    """Of a constant and the variables, which count as 0 in their gaps."""
+    slopes: Slopes
+
+    @classmethod
+    def of(cls, codes: Floats, variables: Variables, varying: Variables, rows: Grouped) -> "MixedRegression":
+        """`codes` (rows,) has at least one value. The `varying` variables may get random slopes."""
+        seen, unit = ~np.isnan(codes), float(np.nanmax(np.abs(codes))) or 1.0
+        design = _design(variables, rows)
+        gram = design[seen].T @ design[seen] + np.diag([0.0] + [1.0] * len(variables))
+        coefficients = unit * np.linalg.solve(gram, codes[seen] / unit @ design[seen])
+        return cls(variables, coefficients, Slopes.of(codes - design @ coefficients, varying, rows))
+
+    def expect(self, codes: Floats, rows: Grouped, asked: Ints) -> Floats:
+        line = _design(self.variables, rows) @ self.coefficients
+        expected: Floats = line[asked] + self.slopes.expect(codes - line, rows, asked)
+        return expected
+
+
 def varying_slopes(residuals: Floats, values: Floats, nest: Nest, evidence: float) -> Ints:
     """The columns of `values` (rows, variables) whose slope seems to differ between groups.
 
-    A score test: under a common slope, the products of variable and residual in different rows of
-    one group are uncorrelated. The result has the clearest first.
+    By an F test of separate slopes against a common one, in standard errors; the clearest first.
     """
-    leaves = nest.leaves
-    centred = values - nest.means(values)[leaves]
-    products = centred * (residuals - nest.means(residuals)[leaves])[:, None]
-    sizes = np.bincount(leaves)[leaves, None]
-    # Centring ties a group's products together, the more so the smaller it is.
-    own = products**2 * (sizes / np.maximum(sizes - 1, 1)) ** 2 * (sizes > 2)
-    products = products * (sizes > 2)
+    centred = values - nest.means(values)[nest.leaves]
+    residuals = residuals - nest.means(residuals)[nest.leaves]
     scores = np.full(values.shape[1], -np.inf)
     for level in range(len(nest.counts)):
-        usual = nest.sums(own, level)
-        excess = np.sum(nest.sums(products, level) ** 2 - usual, axis=0)
-        error = np.sqrt(2 * np.sum(usual**2, axis=0))
-        scores = np.maximum(scores, np.where(error > 1e-12, excess / (error + 1e-300), -np.inf))
+        squares, products = (nest.sums(centred * own, level) for own in (centred, residuals[:, None]))
+        separate = np.sum(products**2 / (squares + 1e-9), axis=0)
+        common = products.sum(axis=0) ** 2 / (squares.sum(axis=0) + 1e-9)
+        between = np.sum(squares > 1e-6, axis=0) - 1.0
+        within = len(values) - nest.counts[-1] - between - 1
+        own = (between > 0) & (within > between / 2)
+        left = np.maximum(residuals @ residuals - separate[own], 1e-12) / within[own]
+        ratio = np.maximum(separate - common, 1e-300)[own] / between[own] / left
+        errors = np.sqrt(2 / between[own] + 2 / within[own])
+        scores[own] = np.maximum(scores[own], np.log(ratio) / errors)
     best = np.argsort(-scores, kind="stable")[:_MOST_SLOPES]
     return best[scores[best] > evidence]
+
+
+def _design(variables: Variables, rows: Grouped) -> Floats:
+    return np.column_stack([np.ones(len(rows)), np.nan_to_num(variables.read(rows.codes))])
 
 
 def _evidence(
     variables: Variables, residuals: Floats, rows: Grouped
 ) -> tuple[Floats, Floats, Floats]:
     """Each row's z; and each innermost group's sums of zz' and of z times the residual."""
-    design = np.column_stack([np.ones(len(rows)), np.nan_to_num(variables.read(rows.codes))])
+    design = _design(variables, rows)
     counted = design * np.isfinite(residuals)[:, None]
     precision = rows.nest.sums(counted[:, :, None] * counted[:, None])
     return design, precision, rows.nest.sums(counted * np.nan_to_num(residuals)[:, None])[..., None]
