@@ -17,9 +17,7 @@ def table_of(columns, groups=None, time=None, spaces=None):
 
 
 def rows_of(table, rows):
-    own = table.structure
-    time, groups = (None if part is None else part[rows] for part in (own.time, own.groups))
-    return replace(table, codes=table.codes[rows], structure=replace(own, time=time, groups=groups))
+    return replace(table, codes=table.codes[rows], structure=table.structure[rows])
 
 
 def without(table, **gaps):

@@ -8,7 +8,7 @@ import pytest
 
 from kernfill.data.spaces import Binary, Categorical, Count, Real
 from kernfill.errors import InputError
-from kernfill.learners import multilevel
+from kernfill.learners.multilevel import Multilevel
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import calibrate
@@ -27,7 +27,7 @@ def request_for(table, count, calibrations=(), reference=None):
 
 
 def fit(table):
-    return multilevel.fit(table, Settings(effort="quick"), HERE)
+    return Multilevel().fit(table, np.isfinite(table.codes), Settings(effort="quick"), HERE)
 
 
 def drawn(table, count):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from kernfill.data.structure import Structure
-from kernfill.learners import multilevel, tabular
+from kernfill.learners import tabular
+from kernfill.learners.multilevel import Multilevel
 from kernfill.learners.multilevel.layout import Design, Grouped
 from kernfill.learners.settings import Settings
 from kernfill.model.file import read_model, write_model
@@ -22,7 +23,7 @@ GIVEN = without(FULL, score=LUCK[0] < 0.2, passed=LUCK[1] < 0.2, funds=(SCHOOL <
 
 
 def fit(table):
-    return multilevel.fit(table, QUICK, HERE)
+    return Multilevel().fit(table, np.isfinite(table.codes), QUICK, HERE)
 
 
 @cache
@@ -135,7 +136,7 @@ def test_a_guessed_group_is_kept_only_if_it_helps():
     def refusal(y, declared=False):
         table = table_of({"x": x, "y": y}, [group])
         structure = replace(table.structure, declared=declared)
-        return multilevel.refusal(replace(table, structure=structure), QUICK, HERE)
+        return Multilevel().refusal(replace(table, structure=structure), QUICK, HERE)
 
     assert refusal(x + noise)
     assert not refusal(x + noise, declared=True)

@@ -1,6 +1,5 @@
 """The learner for rows in groups: pupils in schools, or the visits of patients."""
 
-from kernfill.learners.multilevel.fit import fit, memory
-from kernfill.learners.multilevel.refusal import refusal
+from kernfill.learners.multilevel.learner import Multilevel
 
-__all__ = ["fit", "memory", "refusal"]
+__all__ = ["Multilevel"]

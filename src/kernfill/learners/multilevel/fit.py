@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.column import Guess
 from kernfill.data.table import Table
 from kernfill.learners import tabular
 from kernfill.learners.base import HeldOut, TableFit
@@ -19,7 +20,7 @@ from kernfill.learners.multilevel.validation import Fold, Validation, with_known
 from kernfill.learners.multilevel.variables import Variables
 from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.workload import workload_for
-from kernfill.numerics.parallel import Resources, blas_threads
+from kernfill.numerics.parallel import Resources
 
 _SAMPLE_ROWS = 5_000
 """The normal models and the blends learn from about this many rows. Fills use all of a group's."""
@@ -34,7 +35,7 @@ _FEWEST_FOR_A_TABLE = 50
 """With fewer groups, a table of them shows nothing that the normal model does not."""
 
 
-def memory(table: Table, settings: Settings, resources: Resources) -> int:
+def memory_needed(table: Table, settings: Settings, resources: Resources) -> int:
     groups, variables = groups_of(table), min(3 * len(table.names), MOST_IN_A_ROW)
     largest = np.unique(groups[groups[:, 0] >= 0, 0], return_counts=True)[1].max(initial=1)
     block = min(len(groups), ROWS_A_BLOCK + int(largest))
@@ -42,12 +43,7 @@ def memory(table: Table, settings: Settings, resources: Resources) -> int:
     return own + tabular.memory_needed(table, settings, max(resources.memory - own, 0))
 
 
-def fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
-    with blas_threads(1):
-        return _fit(table, settings, resources)
-
-
-def _fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
+def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableFit:
     rng = np.random.default_rng(settings.seed)
     given = Grouped.of(table)
     design = Design.of(given)
@@ -112,7 +108,15 @@ def _fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
     flats = tuple(own.flat for own in fits)
     in_order = residuals[np.argsort(whole.origin)]
     predictor = MultilevelModel(table, in_order, design, panels, flats, models)
-    return TableFit(predictor, held_out, fits[0].influence)
+    return TableFit(predictor, held_out, fits[0].influence, notes=_notes(table, design, given))
+
+
+def _notes(table: Table, design: Design, given: Grouped) -> list[Guess]:
+    """Of the columns with gaps that are taken to be constant."""
+    constant = np.flatnonzero((design.levels < given.depth) & np.isnan(given.codes).any(axis=0))
+    names = ", ".join(repr(table.names[column]) for column in constant)
+    finding, reason = f"each group gets one value of {names}", "its rows agree wherever they have one"
+    return [Guess(finding, reason, notable=True)] * bool(names)
 
 
 def _sampled(rows: Grouped, rng: np.random.Generator) -> Ints:

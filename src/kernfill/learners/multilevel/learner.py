@@ -1,16 +1,18 @@
-"""Whether a table's groups are worth modelling. A guessed id may be no more than a repeated value."""
+"""The learner, and whether groups are worth modelling: a guessed id may be just a repeated value."""
 
 import numpy as np
 from scipy.special import fdtrc
 
-from kernfill.arrays import Floats
+from kernfill.arrays import Bools, Floats
 from kernfill.data.table import Table
+from kernfill.learners.base import Learner, TableFit
+from kernfill.learners.multilevel.fit import fit_groups, memory_needed
 from kernfill.learners.multilevel.layout import Design, Grouped
 from kernfill.learners.multilevel.slopes import varying_slopes
 from kernfill.learners.multilevel.variables import Variables
 from kernfill.learners.settings import Settings
 from kernfill.numerics.linalg.nested import Nest
-from kernfill.numerics.parallel import Resources
+from kernfill.numerics.parallel import Resources, blas_threads
 
 _FALSE_ALARMS = 0.02
 _SLOPE_EVIDENCE = 5.0
@@ -18,12 +20,22 @@ _MOST_ROWS = 20_000
 _MOST_VARIABLES = 40
 
 
-def refusal(table: Table, settings: Settings, resources: Resources) -> str | None:
-    if table.structure.groups is None:
-        return "its rows are not in groups"
-    if not table.structure.declared and not groups_help(table):
-        return "the rows of a group are no more alike than other rows"
-    return None
+class Multilevel(Learner[Table]):
+    name, takes, chosen_by, relates_rows = "multilevel", Table, ("auto", "least-squares"), True
+
+    def refusal(self, data: Table, settings: Settings, resources: Resources) -> str | None:
+        if data.structure.groups is None:
+            return "its rows are not in groups"
+        if not data.structure.declared and not groups_help(data):
+            return "the rows of a group are no more alike than other rows"
+        return None
+
+    def memory(self, data: Table, settings: Settings, resources: Resources) -> int:
+        return memory_needed(data, settings, resources)
+
+    def fit(self, data: Table, held_out: Bools, settings: Settings, resources: Resources) -> TableFit:
+        with blas_threads(1):
+            return fit_groups(data, settings, resources)
 
 
 def groups_help(table: Table) -> bool:
