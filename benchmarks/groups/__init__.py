@@ -1,0 +1,1 @@
+"""Fills and multiple imputation for rows in groups."""

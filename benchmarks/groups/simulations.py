@@ -138,4 +138,4 @@ STUDIES = {
 
 def sample(name: str, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The long and the wide trial have the same samples."""
-    return STUDIES[name].draw(np.random.default_rng([seed, *name.split(", l")[0].split(", w")[0].encode()]))
+    return STUDIES[name].draw(np.random.default_rng([seed, *name.replace("long", "wide").encode()]))

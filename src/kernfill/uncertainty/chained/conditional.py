@@ -17,7 +17,7 @@ from kernfill.learners.multilevel.variables import MOST_LABELS, Variables
 from kernfill.numerics.linalg.nested import Nest
 from kernfill.numerics.solvers.mixed import MixedChain
 from kernfill.uncertainty.chained.terms import Offer, Terms, unexplained
-from kernfill.uncertainty.numbers import _marginal as marginal_of
+from kernfill.uncertainty.numbers import marginal_of
 
 _FEW_VALUES = 3
 """A number with no more values than this, each repeated, is drawn as a label."""
