@@ -9,7 +9,7 @@ Result = dict[str, tuple[float, float]]
 
 
 def _mixed(frame, random, root, start):
-    """REML for clusters of equal size in consecutive rows. `root` makes the effects' relative root."""
+    """REML for equal clusters in consecutive rows. `root` makes the effects' relative root."""
     terms = [term for term in ("arm", "x", "w") if term in frame]
     count = frame.cluster.nunique()
     both = np.column_stack([np.ones(len(frame)), frame[[*terms, "y"]].to_numpy(float)])

@@ -58,7 +58,9 @@ def pooled(name, method, seeds):
             if key in results[0]
         }
         covered = float(row.low <= truth <= row.high)
-        rows.append({"estimate": row.estimate, "error": row.std_error, "covered": covered} | components)
+        rows.append(
+            {"estimate": row.estimate, "error": row.std_error, "covered": covered} | components
+        )
     return rows
 
 
@@ -66,7 +68,10 @@ def results(name, method):
     """A row for each sample. Mice has no way to draw long data but to make them wide."""
     name = name if method == "kernfill" else name.replace("long", "wide")
     batches = [
-        cached(f"groups/{method}/{name}/{start}", partial(pooled, name, method, range(start, start + BATCH)))
+        cached(
+            f"groups/{method}/{name}/{start}",
+            partial(pooled, name, method, range(start, start + BATCH)),
+        )
         for start in range(0, SAMPLES, BATCH)
     ]
     return pd.DataFrame([row for batch in batches for row in batch])

@@ -1,4 +1,4 @@
-"""Simulated studies with groups. Each gives a sample before and after values go missing at random."""
+"""Simulated studies. Each gives a sample before and after values go missing at random."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class Study:
 
 
 def lost(rng, driver, share):
-    """Whether each value is missing, with log odds that rise by 1 a standard deviation of `driver`."""
+    """Which values are missing, with log odds that rise by 1 a deviation of `driver`."""
     driver = (driver - driver.mean()) / driver.std()
     offset = brentq(lambda shift: expit(driver + shift).mean() - share, -20, 20)
     return rng.random(len(driver)) < expit(driver + offset)
@@ -96,7 +96,9 @@ def wide_trial(rng):
     covariance = np.outer(deviations, deviations) * 0.75 ** np.abs(visits - visits[:, None])
     outcomes = 0.6 * base[:, None] + 8 - visits * (1 + 0.75 * arm[:, None])
     outcomes += rng.multivariate_normal(np.zeros(VISITS), covariance, SUBJECTS)
-    full = pd.DataFrame({"arm": arm, "base": base} | {f"y{at}": outcomes[:, at - 1] for at in visits})
+    full = pd.DataFrame(
+        {"arm": arm, "base": base} | {f"y{at}": outcomes[:, at - 1] for at in visits}
+    )
     given, staying = full.copy(), np.ones(SUBJECTS, bool)
     for at in visits[1:]:
         staying[staying] = ~lost(rng, outcomes[staying, at - 2], 1 - 0.54 ** (1 / (VISITS - 1)))
@@ -126,11 +128,23 @@ def weighted_survey(rng):
 _BY_CLUSTER = {"group": "cluster"}
 STUDIES = {
     "cluster trial": Study(cluster_trial, analyses.intercepts, {"arm": 0.5}, 38, _BY_CLUSTER),
-    "cluster-level predictor": Study(cluster_predictor, analyses.intercepts, {"w": 0.5}, 37, _BY_CLUSTER),
+    "cluster-level predictor": Study(
+        cluster_predictor, analyses.intercepts, {"w": 0.5}, 37, _BY_CLUSTER
+    ),
     "random slope": Study(random_slope, analyses.slopes, {"x": 0.5}, 39, _BY_CLUSTER),
-    "random slope, predictor missing": Study(random_slope_predictor, analyses.slopes, {"x": 0.5}, 39, _BY_CLUSTER),
-    "binary outcome": Study(binary_outcome, analyses.clustered_logistic, {"arm": _binary_effect()}, 38, _BY_CLUSTER),
-    "dropout, long": Study(long_trial, analyses.last_visit, {"arm": -3.0}, SUBJECTS - 3, {"group": "subject", "time": "visit"}),
+    "random slope, predictor missing": Study(
+        random_slope_predictor, analyses.slopes, {"x": 0.5}, 39, _BY_CLUSTER
+    ),
+    "binary outcome": Study(
+        binary_outcome, analyses.clustered_logistic, {"arm": _binary_effect()}, 38, _BY_CLUSTER
+    ),
+    "dropout, long": Study(
+        long_trial,
+        analyses.last_visit,
+        {"arm": -3.0},
+        SUBJECTS - 3,
+        {"group": "subject", "time": "visit"},
+    ),
     "dropout, wide": Study(wide_trial, analyses.last_visit, {"arm": -3.0}, SUBJECTS - 3),
     "weighted mean": Study(weighted_survey, analyses.weighted_mean, {"mean": 1.0}, 499),
 }

@@ -100,7 +100,10 @@ def test_a_column_of_many_labels_follows_its_group():
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(40), 6)
     doctor = np.where(rng.random(240) < 0.1, rng.integers(40, size=240), group)
-    columns, spaces = {"doctor": doctor, "x": rng.normal(size=240)}, {"doctor": Categorical(range(40))}
+    columns, spaces = (
+        {"doctor": doctor, "x": rng.normal(size=240)},
+        {"doctor": Categorical(range(40))},
+    )
     table = without(table_of(columns, [group], spaces=spaces), doctor=slice(None, None, 6))
     result = fit(table)
     held = result.held_out[0]
@@ -122,7 +125,9 @@ def wide_table(names):
 def noise(request):
     rng = np.random.default_rng(0)
     codes = request.rows.codes
-    return [np.where(request.wanted, rng.normal(size=codes.shape), codes) for _ in range(request.count)]
+    return [
+        np.where(request.wanted, rng.normal(size=codes.shape), codes) for _ in range(request.count)
+    ]
 
 
 @cache
@@ -139,14 +144,16 @@ def trial_draws(form):
     return [np.array(own)[outcomes].reshape(10, -1, 4) for own in (copies, jumped)]
 
 
-FORMS = pytest.mark.parametrize("form", ["long", "week1 week2 week4 week12", "start early late end"])
+FORMS = pytest.mark.parametrize(
+    "form", ["long", "week1 week2 week4 week12", "start early late end"]
+)
 
 
 @FORMS
 def test_dropout_at_random_gives_back_the_means_and_covariances(form):
     copies = trial_draws(form)[0]
     for arm in 0, 1:
-        ours, full = copies[:, ARM == arm].reshape(-1, 4), OUTCOMES[ARM == arm]
+        ours, full = copies[:, arm == ARM].reshape(-1, 4), OUTCOMES[arm == ARM]
         np.testing.assert_allclose(ours.mean(axis=0), full.mean(axis=0), atol=0.25)
         np.testing.assert_allclose(np.cov(ours.T), np.cov(full.T), atol=0.8)
 

@@ -31,7 +31,9 @@ def draw_groups(predictor: MultilevelModel, request: DrawRequest) -> list[Floats
     order = np.argsort(np.array(table.names), kind="stable")
     # A column of many labels is drawn first, from its calibrated fills.
     lacking = (np.isnan(rows.codes) & many_labels(table))[np.argsort(rows.origin)]
-    estimates = predictor.estimate_related(table, lacking, request.resources) if lacking.any() else ()
+    estimates = (
+        predictor.estimate_related(table, lacking, request.resources) if lacking.any() else ()
+    )
     rng = np.random.default_rng(request.seed)
     sampler, copies = None, []
     for _ in range(request.count):
@@ -98,7 +100,9 @@ class _Subjects:
         firsts = rows.firsts(rows.depth - 1)
         nest = Nest.of(rows.nest.groups[firsts, :-1])
         subjects = replace(rows[firsts], codes=wide, nest=nest)
-        levels = np.where(design.levels[column] < rows.depth - 1, design.levels[column], subjects.depth)
+        levels = np.where(
+            design.levels[column] < rows.depth - 1, design.levels[column], subjects.depth
+        )
         remote = (visit != visit[:, None]) & (column != column[:, None])
         remote &= np.outer(visit, visit) > 0
         columns = Columns([table.spaces[at] for at in column], levels, remote)

@@ -1,11 +1,11 @@
 """Jump to reference (Carpenter, Roger and Kenward, 2013), as a step after draws at random.
 
 With one covariance for all arms, a subject's values after the dropout, given those before, have the
-same distribution as at random, moved by the difference between the reference arm's mean and the own
-arm's at that visit. So each copy regresses each visit on the arm and the baseline columns, and moves
-the dropouts by that difference. Random weights (a Bayesian bootstrap) make the difference a draw
-from its posterior, jointly with the copy. Labels are moved between categories, by the differences
-between the arms' shares.
+same distribution as at random, moved by the difference between the reference arm's mean and the
+own arm's at that visit. So each copy regresses each visit on the arm and the baseline columns, and
+moves the dropouts by that difference. Random weights (a Bayesian bootstrap) make the difference a
+draw from its posterior, jointly with the copy. Labels are moved between categories, by the
+differences between the arms' shares.
 """
 
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class _Visit:
 
 
 def jump_to_reference(request: DrawRequest, copies: list[Floats]) -> list[Floats]:
-    """The copies, with each cell after a dropout drawn as if its subject were in the reference arm."""
+    """The copies, with each cell after a dropout as if its subject were in the reference arm."""
     assert request.reference is not None
     (arm, reference), table = request.reference, request.rows
     given = Grouped.of(table)
@@ -57,13 +57,17 @@ def jump_to_reference(request: DrawRequest, copies: list[Floats]) -> list[Floats
                 movers = visit.after[usable, column] & (arms != reference)
                 if column == arm or not movers.any():
                     continue
-                _check_arms(arms, np.append(arms[movers], reference), table.names[arm], table.names[column])
+                _check_arms(
+                    arms, np.append(arms[movers], reference), table.names[arm], table.names[column]
+                )
                 covariates = np.nan_to_num(variables.read(codes[rows]))
                 for other, mean, difference in _differences(
                     outcomes, arms, reference, covariates, weights[rows]
                 ):
                     own = rows[movers & (arms == other)]
-                    codes[own, column] = _moved(space, codes[own, column], mean, difference, luck[:, own])
+                    codes[own, column] = _moved(
+                        space, codes[own, column], mean, difference, luck[:, own]
+                    )
         jumped.append(codes[np.argsort(given.origin)])
     return jumped
 
@@ -99,19 +103,23 @@ def _visits(table: Table, given: Grouped, wanted: Bools, arm: int) -> tuple[list
         if len(times := np.unique(given.time)) <= 2 * (visits.max() + 1):
             visits = times.searchsorted(given.time)
     else:
-        visits = np.where(visits < 0, np.abs(given.time[:, None] - design.schedule).argmin(1), visits)
+        visits = np.where(
+            visits < 0, np.abs(given.time[:, None] - design.schedule).argmin(1), visits
+        )
     found = [np.flatnonzero(visits == visit) for visit in np.unique(visits[after.any(axis=1)])]
     return [_Visit(rows, after[rows]) for rows in found], np.flatnonzero(constant)
 
 
 def _outcomes(space: Scalar, codes: Floats) -> Floats:
-    return codes[:, None] if space.ordered else (codes[:, None] == np.arange(len(space.labels))) * 1.0
+    return (
+        codes[:, None] if space.ordered else (codes[:, None] == np.arange(len(space.labels))) * 1.0
+    )
 
 
 def _differences(
     outcomes: Floats, arms: Floats, reference: float, covariates: Floats, weights: Floats
 ) -> Iterator[tuple[float, Floats, Floats]]:
-    """For each other arm: its code, its mean outcomes, and the reference's adjusted mean minus its."""
+    """For each other arm: its code, its mean outcomes, and the reference's lead over those."""
     others = np.setdiff1d(arms, [reference])
     design = np.column_stack([arms[:, None] == others, np.ones(len(arms))])
     # A baseline column that nearly tells the arm, such as the dose, would absorb the difference.
@@ -126,7 +134,7 @@ def _differences(
 
 
 def _moved(space: Scalar, codes: Floats, mean: Floats, difference: Floats, luck: Floats) -> Floats:
-    """`luck` is (2, cells), uniform. Rounding at random keeps the mean of a move on a coarse scale."""
+    """`luck` is (2, cells), uniform. Rounding at random keeps a small move on a coarse scale."""
     if not space.ordered:
         labels, gains = codes.astype(np.intp), np.cumsum(np.maximum(difference, 0))
         leaves = luck[0] * mean[labels] < -difference[labels]

@@ -19,7 +19,9 @@ HERE, QUICK = Resources(), Settings(effort="quick")
 FULL = schools()
 SCHOOL = FULL.structure.groups[:, 0]
 LUCK = np.random.default_rng(5).random((3, len(SCHOOL)))
-GIVEN = without(FULL, score=LUCK[0] < 0.2, passed=LUCK[1] < 0.2, funds=(SCHOOL < 6) | (LUCK[2] < 0.3))
+GIVEN = without(
+    FULL, score=LUCK[0] < 0.2, passed=LUCK[1] < 0.2, funds=(SCHOOL < 6) | (LUCK[2] < 0.3)
+)
 
 
 def fit(table):
@@ -61,7 +63,9 @@ def test_group_slopes_beat_the_table_learner_and_the_held_out_error_is_honest():
     flat = tabular.fit_table(replace(GIVEN, structure=Structure()), QUICK, HERE).predictor
     ours = rmse(filled(fitted().predictor, GIVEN)[gaps[:, 0], 0], truth)
     assert ours < 0.9 * rmse(flat.estimate(GIVEN.codes, gaps, HERE)[0].scores[:, 0], truth)
-    assert rmse(held.estimate.scores[:, 0], FULL.codes[held.rows, 0]) == pytest.approx(ours, rel=0.25)
+    assert rmse(held.estimate.scores[:, 0], FULL.codes[held.rows, 0]) == pytest.approx(
+        ours, rel=0.25
+    )
 
 
 def test_a_constant_column_gets_one_value_a_group_and_the_known_one():
@@ -100,7 +104,9 @@ def test_a_later_file_may_have_new_groups_old_ones_and_unknown_ones(tmp_path):
     pupil = without(rows_of(FULL, [200]), funds=[0], teacher=[0], score=[0], x=[0])
     np.testing.assert_array_equal(filled(predictor, pupil)[0, 2:4], FULL.codes[200, 2:4])
     some = rows_of(GIVEN, np.arange(100, 130))
-    np.testing.assert_allclose(filled(predictor, some), filled(predictor, GIVEN)[100:130], atol=1e-5)
+    np.testing.assert_allclose(
+        filled(predictor, some), filled(predictor, GIVEN)[100:130], atol=1e-5
+    )
 
 
 def test_dropouts_are_filled_without_the_bias_of_those_who_stay():

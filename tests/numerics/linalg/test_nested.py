@@ -33,4 +33,6 @@ def test_it_equals_the_dense_posterior_and_likelihood(size):
     assert y @ y - effects.explained[0, 0] == pytest.approx(y @ np.linalg.solve(covariance, y))
     np.testing.assert_allclose(means[nest.leaves].ravel(), gain @ y, atol=1e-9)
     np.testing.assert_allclose(effects.means()[..., 0], means, atol=1e-9)
-    np.testing.assert_allclose(covariances[nest.leaves], np.einsum("iaib->iab", posterior), atol=1e-9)
+    np.testing.assert_allclose(
+        covariances[nest.leaves], np.einsum("iaib->iab", posterior), atol=1e-9
+    )

@@ -28,7 +28,9 @@ def test_a_slope_is_as_uncertain_as_the_groups_own_slopes_say():
     np.testing.assert_allclose(coefficients.std(axis=0), own.std(axis=1) / 39**0.5, rtol=0.2)
     assert np.mean([draw.noise for draw in draws]) == pytest.approx(0.6, abs=0.05)
     totals = np.array([draw.coefficients[1] + draw.effects[:, 1] for draw in draws])
-    assert totals.std(axis=0).mean() == pytest.approx((1 / 0.16 + x[:10] @ x[:10] / 0.36) ** -0.5, rel=0.15)
+    assert totals.std(axis=0).mean() == pytest.approx(
+        (1 / 0.16 + x[:10] @ x[:10] / 0.36) ** -0.5, rel=0.15
+    )
 
 
 def test_without_groups_it_is_least_squares_even_with_collinear_predictors():

@@ -94,14 +94,18 @@ class ColumnModel:
     """For each situation, what makes the blend's spread the size of its errors."""
 
     @classmethod
-    def unweighed(cls, column: int, space: Scalar, variables: Variables, codes: Floats) -> "ColumnModel":
+    def unweighed(
+        cls, column: int, space: Scalar, variables: Variables, codes: Floats
+    ) -> "ColumnModel":
         seen = codes[~np.isnan(codes)]
         if space.ordered:
             average = np.array([np.sum(seen / len(seen))])
         else:
             average = np.bincount(seen.astype(np.intp), minlength=len(space.labels)) / len(seen)
         own, weights = variables[variables.columns == column], [_UNWEIGHED] * len(Situation)
-        return cls(column, space, own, average, None, None, np.array(weights), np.ones(len(weights)))
+        return cls(
+            column, space, own, average, None, None, np.array(weights), np.ones(len(weights))
+        )
 
     def candidates(
         self,
@@ -137,7 +141,9 @@ class ColumnModel:
         if flat is not None:
             others[1:] = self._with_effects(rows, asked, flat, residuals, unseen)
         scores += [np.where(blank[:, None], normal, own) for own in others]
-        flat_spread = spread if flat is None or flat.spread is None else np.where(blank, spread, flat.spread)
+        flat_spread = (
+            spread if flat is None or flat.spread is None else np.where(blank, spread, flat.spread)
+        )
         return Candidates(np.array(scores), np.array([spread, flat_spread]), situations)
 
     def weighed(self, candidates: Candidates, truth: Floats) -> "ColumnModel":
@@ -154,7 +160,9 @@ class ColumnModel:
                 continue
             weights[situation] = best_weights(errors[:, own] / unit)
             if self.space.ordered:
-                spread = _spread(np.tile(weights[situation], (own.sum(), 1)), candidates.spreads[:, own])
+                spread = _spread(
+                    np.tile(weights[situation], (own.sum(), 1)), candidates.spreads[:, own]
+                )
                 sizes = np.abs(weights[situation] @ errors[:, own, 0]) / spread
                 factors[situation] = max(np.minimum(sizes, 1e3).mean() * np.sqrt(np.pi / 2), 1e-3)
         return replace(self, weights=weights, factors=factors)
@@ -173,7 +181,9 @@ class ColumnModel:
         scores, sources = self.space.embed(codes) * 1.0, np.full(len(codes), Source.MODEL, np.int8)
         if not self.space.ordered:
             return Estimate(scores, sources, None, codes)
-        return Estimate(scores, sources, np.full(len(codes), 1e-9 * self.variables.scales.sum() + 1e-300))
+        return Estimate(
+            scores, sources, np.full(len(codes), 1e-9 * self.variables.scales.sum() + 1e-300)
+        )
 
     def _embedded(self, chances: Floats) -> Floats:
         if self.space.ordered or self.space.one_hot:

@@ -1,4 +1,4 @@
-"""Fitting a grouped table: the normal models, the table learner, and each column's blend of them."""
+"""Fitting a grouped table: the normal models, the table learner, and each column's blend."""
 
 from dataclasses import replace
 
@@ -54,7 +54,11 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
 
     # The table learner gets no more rows than it would use, so that the sample is among them.
     luck = rng.random(len(whole)) - np.isin(np.arange(len(whole)), sampled)
-    taught = np.sort(np.argsort(luck)[: max(workload_for(table, settings, resources.memory)[0].rows, len(sample))])
+    taught = np.sort(
+        np.argsort(luck)[
+            : max(workload_for(table, settings, resources.memory)[0].rows, len(sample))
+        ]
+    )
     view = View.of(whole.depth, variables, design, whole)
     fits = [FlatFit.of(view, table, whole[taught], settings, resources)]
     residuals = _residuals(fits[0], table, whole, taught)
@@ -67,7 +71,9 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
         if level < whole.depth and sample.nest.counts[level] >= _FEWEST_FOR_A_TABLE:
             view = View.of(level, variables, design, sample)
             fits.append(FlatFit.of(view, table, sample, settings, resources))
-            by_table |= {c: own for c, own in fits[-1].held_out.items() if design.levels[c] == level}
+            by_table |= {
+                c: own for c, own in fits[-1].held_out.items() if design.levels[c] == level
+            }
 
     columns = range(len(table.names))
     # Each column's chance is its own, whatever its position.
@@ -92,11 +98,15 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
     varying = variables[design.levels[variables.columns] == whole.depth]
 
     def fit_column(column: int) -> tuple[ColumnModel, HeldOut]:
-        model = ColumnModel.unweighed(column, table.spaces[column], variables, whole.codes[:, column])
+        model = ColumnModel.unweighed(
+            column, table.spaces[column], variables, whole.codes[:, column]
+        )
         if design.levels[column] == whole.depth and np.isfinite(residuals[sampled, column]).any():
             others, free = (own[own.columns != column] for own in (variables, varying))
             mixed = MixedRegression.of(sample.codes[:, column], others, free, sample)
-            model = replace(model, mixed=mixed, slopes=Slopes.of(residuals[sampled, column], free, sample))
+            model = replace(
+                model, mixed=mixed, slopes=Slopes.of(residuals[sampled, column], free, sample)
+            )
         model, held_out = validation.run(model, trials[column], by_table.get(column), rngs[column])
         held_out = replace(held_out, rows=sampled[held_out.rows])
         if design.levels[column] < whole.depth:
@@ -115,7 +125,10 @@ def _notes(table: Table, design: Design, given: Grouped) -> list[Guess]:
     """Of the columns with gaps that are taken to be constant."""
     constant = np.flatnonzero((design.levels < given.depth) & np.isnan(given.codes).any(axis=0))
     names = ", ".join(repr(table.names[column]) for column in constant)
-    finding, reason = f"each group gets one value of {names}", "its rows agree wherever they have one"
+    finding, reason = (
+        f"each group gets one value of {names}",
+        "its rows agree wherever they have one",
+    )
     return [Guess(finding, reason, notable=True)] * bool(names)
 
 
@@ -138,7 +151,9 @@ def _sampled(rows: Grouped, rng: np.random.Generator) -> Ints:
 
 def _among(held_out: HeldOut, rows: Ints, sampled: Ints) -> HeldOut:
     """The cells in these `rows` that the sample has, counted through the sample."""
-    return replace(held_out, rows=sampled.searchsorted(rows))[np.flatnonzero(np.isin(rows, sampled))]
+    return replace(held_out, rows=sampled.searchsorted(rows))[
+        np.flatnonzero(np.isin(rows, sampled))
+    ]
 
 
 def _residuals(fit: FlatFit, table: Table, whole: Grouped, taught: Ints) -> Floats:

@@ -1,4 +1,4 @@
-"""The table learner, on the rows or on a table with one row a group. It finds what is not linear."""
+"""The table learner, on the rows or on a table with one row a group. It finds the non-linear."""
 
 from dataclasses import dataclass, replace
 
@@ -91,7 +91,7 @@ class Flat:
 class FlatFit:
     flat: Flat
     held_out: dict[int, HeldOut]
-    """By column. Its rows count through the grouped rows, and its companions through their columns."""
+    """By column. Its rows and companions count through the grouped rows and their columns."""
     influence: Floats
     """Between the view's `columns`."""
 

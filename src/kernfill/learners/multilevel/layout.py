@@ -42,7 +42,7 @@ class Grouped:
         nest = Nest.of(_completed(groups_of(table)))
         by_name = np.argsort(np.array(table.names), kind="stable")
         ranks = _ranks(np.column_stack([table.codes[:, by_name], time]))
-        # A group is known by a sum of its rows' hashes, since its number may follow the file's order.
+        # A group is known by the sum of its rows' hashes: its number may follow the file's order.
         hashes = np.random.default_rng(0).integers(2**30, size=len(ranks))[ranks] * 1.0
         keys = [ranks, time]
         for level in reversed(range(len(nest.counts))):
@@ -118,7 +118,9 @@ class Design:
         for count, schedule in (len(common), common), (reached, common[:0]):
             if not 2 <= count <= _MOST_VISITS or subjects < _FEWEST_SUBJECTS:
                 continue
-            design = cls(levels, count, schedule, unscheduled, subjects >= _SUBJECTS_A_VISIT * count)
+            design = cls(
+                levels, count, schedule, unscheduled, subjects >= _SUBJECTS_A_VISIT * count
+            )
             visits = design.visits(rows)
             if np.mean(placed := visits >= 0) >= _PLACED_SHARE:
                 by_visit = Nest.of(visits[placed, None])

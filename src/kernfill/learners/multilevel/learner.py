@@ -1,4 +1,4 @@
-"""The learner, and whether groups are worth modelling: a guessed id may be just a repeated value."""
+"""The learner, and whether groups are worth modelling: a guessed id may merely repeat."""
 
 import numpy as np
 from scipy.special import fdtrc
@@ -33,7 +33,9 @@ class Multilevel(Learner[Table]):
     def memory(self, data: Table, settings: Settings, resources: Resources) -> int:
         return memory_needed(data, settings, resources)
 
-    def fit(self, data: Table, held_out: Bools, settings: Settings, resources: Resources) -> TableFit:
+    def fit(
+        self, data: Table, held_out: Bools, settings: Settings, resources: Resources
+    ) -> TableFit:
         with blas_threads(1):
             return fit_groups(data, settings, resources)
 

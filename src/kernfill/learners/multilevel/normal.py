@@ -68,15 +68,19 @@ class Normal:
             within = within + (errors.T @ errors + within @ doubt @ within) / len(values)
             # Moving the errors' and effects' averages into the mean speeds EM up, to the same end.
             offset = errors.mean(axis=0)
-            within, squares[0] = within - np.outer(offset, offset), squares[0] - np.outer(
-                centre, centre
+            within, squares[0] = (
+                within - np.outer(offset, offset),
+                squares[0] - np.outer(centre, centre),
             )
-            last, model = model, Normal(
-                model.mean + offset + centre,
-                priors.applied(within, len(values), _SEPARATE_ROWS) + _NOISE * np.eye(size),
-                tuple(
-                    priors.applied(square, count, _SEPARATE_GROUPS) * (count > 1)
-                    for square, count in zip(squares, nest.counts, strict=True)
+            last, model = (
+                model,
+                Normal(
+                    model.mean + offset + centre,
+                    priors.applied(within, len(values), _SEPARATE_ROWS) + _NOISE * np.eye(size),
+                    tuple(
+                        priors.applied(square, count, _SEPARATE_GROUPS) * (count > 1)
+                        for square, count in zip(squares, nest.counts, strict=True)
+                    ),
                 ),
             )
             steps = [model.within - last.within, model.between[-1] - last.between[-1]]
@@ -85,7 +89,7 @@ class Normal:
         return model
 
     def expect(self, values: Floats, nest: Nest, units: Ints) -> tuple[Floats, Floats]:
-        """The means and variances of these units' values, given all the values: (units, variables)."""
+        """These units' means and variances, given all the values: (units, variables)."""
         gaps = _Gaps.of(values, nest)
         inverses, effects = self._evidence(values, gaps)
         total, covariance, _, _ = effects.moments()
@@ -142,7 +146,7 @@ class _Gaps:
         return products
 
     def sandwich(self, inverses: Floats, covariances: Floats) -> Floats:
-        """The sum over units of Q C Q, with Q its pattern's inverse and C its group's covariance."""
+        """Σ over units of Q C Q, with Q its pattern's inverse and C its group's covariance."""
         summed = self.by_group.T @ covariances.reshape(len(covariances), -1)
         total: Floats = np.sum(inverses @ summed.reshape(inverses.shape) @ inverses, axis=0)
         return total

@@ -40,7 +40,9 @@ class Panel:
         slots = np.cumsum(widths) - widths + np.minimum(np.arange(visits)[:, None], widths - 1)
         values, nest, _ = _units(variables, slots, design, rows)
         learned = (np.isfinite(values).sum(axis=0) >= _FEWEST_VALUES) | (visits == 1)
-        return cls(variables, slots, learned, Normal.rough(values, nest)).refitted(design, rows, _ITERATIONS)
+        return cls(variables, slots, learned, Normal.rough(values, nest)).refitted(
+            design, rows, _ITERATIONS
+        )
 
     def refitted(
         self, design: Design, rows: Grouped, iterations: int = _REFIT_ITERATIONS
@@ -63,7 +65,7 @@ class Panel:
 
 
 def fit_panels(variables: Variables, design: Design, rows: Grouped) -> tuple[Panel, ...]:
-    """The panels whose units are rows; then, if there are visits, those whose units are subjects."""
+    """The panels whose units are rows; then, given visits, those whose units are subjects."""
     values = np.nan_to_num(variables.read(rows.codes))
     likeness = np.abs(values.T @ values)
     panels = [

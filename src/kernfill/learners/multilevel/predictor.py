@@ -1,4 +1,4 @@
-"""The fitted model of a grouped table. It keeps its rows, which tell a later file about its groups."""
+"""The fitted model of a grouped table. Its rows stay, to tell a later file about its groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,7 +93,9 @@ class MultilevelModel:
         unseen = (rows.nest.sums((fitted[rows.origin] >= 0) * 1.0) == 0)[rows.nest.leaves]
         by_table: dict[int, Estimate] = {}
         for flat in self.flats:
-            by_table |= flat.estimate(rows, gaps & (self.design.levels == flat.view.level), resources)
+            by_table |= flat.estimate(
+                rows, gaps & (self.design.levels == flat.view.level), resources
+            )
         moments = normal_moments(self.panels, self.design, rows, gaps)
         for column in np.flatnonzero(gaps.any(axis=0)).tolist():
             model, asked = self.columns[column], np.flatnonzero(gaps[:, column])
@@ -118,7 +120,7 @@ class MultilevelModel:
     def _residuals(
         self, rows: Grouped, asked: Ints, column: int, fitted: Ints, resources: Resources
     ) -> Floats:
-        """In the groups of the asked rows. The table learner has not seen a row that has none yet."""
+        """In the groups of the asked rows. One that is not stored is of an unseen row."""
         residuals = np.where(fitted >= 0, self.residuals[fitted, column], np.nan)
         outermost, cells = rows.nest.groups[:, 0], np.zeros(rows.codes.shape, bool)
         lacking = np.isnan(residuals) & ~np.isnan(rows.codes[:, column])

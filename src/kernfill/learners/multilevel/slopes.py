@@ -66,7 +66,9 @@ class MixedRegression:
     slopes: Slopes
 
     @classmethod
-    def of(cls, codes: Floats, variables: Variables, varying: Variables, rows: Grouped) -> "MixedRegression":
+    def of(
+        cls, codes: Floats, variables: Variables, varying: Variables, rows: Grouped
+    ) -> "MixedRegression":
         """`codes` (rows,) has at least one value. The `varying` variables may get random slopes."""
         seen, unit = ~np.isnan(codes), float(np.nanmax(np.abs(codes))) or 1.0
         design = _design(variables, rows)
@@ -89,7 +91,9 @@ def varying_slopes(residuals: Floats, values: Floats, nest: Nest, evidence: floa
     residuals = residuals - nest.means(residuals)[nest.leaves]
     scores = np.full(values.shape[1], -np.inf)
     for level in range(len(nest.counts)):
-        squares, products = (nest.sums(centred * own, level) for own in (centred, residuals[:, None]))
+        squares, products = (
+            nest.sums(centred * own, level) for own in (centred, residuals[:, None])
+        )
         separate = np.sum(products**2 / (squares + 1e-9), axis=0)
         common = products.sum(axis=0) ** 2 / (squares.sum(axis=0) + 1e-9)
         between = np.sum(squares > 1e-6, axis=0) - 1.0

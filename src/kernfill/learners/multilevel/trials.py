@@ -1,4 +1,4 @@
-"""Ways to hide a column's cells, each like some of its real gaps: alone, in tails, in whole groups."""
+"""Ways to hide a column's cells as its real gaps are: alone, in tails, or in whole groups."""
 
 from dataclasses import dataclass
 
@@ -76,7 +76,9 @@ def imitations(
         rounds = (groups + rows.positions * (extent == alone)) % ROUNDS
         if extent == tail:
             rounds[rows.positions < starts[lender]] = -1
-        cells = gaps[lender] & (others if empty else together & (design.levels >= extent - (extent == alone)))
+        cells = gaps[lender] & (
+            others if empty else together & (design.levels >= extent - (extent == alone))
+        )
         cells[:, column] = True
         trials.append(Trial(share, min(extent, depth), rounds, *distinct_rows(cells), not empty))
     return trials

@@ -47,7 +47,7 @@ class Validation:
     ) -> tuple[ColumnModel, HeldOut]:
         """The model with its blend, and held-out cells in the mixture that the real gaps have.
 
-        The first trial is the plain one, of whose cells `by_table` has the table learner's estimates.
+        The first trial is the plain one, whose cells the table learner estimates in `by_table`.
         """
         level, truth = self.design.levels[model.column], self.rows.codes[:, model.column]
         scored = np.zeros(len(truth), bool)

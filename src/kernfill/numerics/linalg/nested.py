@@ -3,7 +3,7 @@
 Each group has an effect u ~ N(0, D[level]) of k numbers, and a row feels the sum s of its groups'
 effects. The rows of an innermost group give s the log likelihood  h's − ½ s'Hs.  A pass from the
 innermost level outwards integrates the effects out; a pass back in gives their posterior. This is
-the block elimination of Henderson's mixed-model equations. No D is inverted, so any may be singular.
+the block elimination of Henderson's mixed-model equations. Any D may be singular.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from kernfill.arrays import Floats, Ints
 @dataclass(frozen=True, eq=False)
 class Nest:
     groups: Ints
-    """(rows, levels), outermost first, numbered from 0 without holes. There is at least one level."""
+    """(rows, levels), outermost first, numbered from 0 without holes. At least one level."""
 
     @classmethod
     def of(cls, groups: Ints) -> "Nest":

@@ -47,7 +47,7 @@ class MixedChain:
         self.nest, self.observed, self.shrunk, self.probit = nest, observed, shrunk, probit
         self.slopes = slopes
         self.levels = [level for level, count in enumerate(nest.counts) if count > 1]
-        # For each level: the deviations on the scale of `_root`, then the correlations with the first.
+        # For each level, on the scales of `_root`: deviations, then correlations with the first.
         self.angles = np.zeros((len(nest.counts), 2 * slopes - 1))
         self.angles[self.levels, :slopes] = 1.0
         self.shrunk_variance = 0.01
@@ -70,7 +70,9 @@ class MixedChain:
             shift = self.nest.sums(random * outcome[:, None])[..., None]
             explained = self._effects(precision, np.concatenate([crossed, shift], 2)).explained
             coefficients = self._coefficients(
-                gram - explained[:-1, :-1] + _JITTER * np.diag(gram.diagonal()), outcome @ fixed - explained[-1, :-1], rng
+                gram - explained[:-1, :-1] + _JITTER * np.diag(gram.diagonal()),
+                outcome @ fixed - explained[-1, :-1],
+                rng,
             )
             residuals = outcome - fixed @ coefficients
             shift = shift - crossed @ coefficients[:, None]

@@ -1,8 +1,8 @@
 """Chained equations (van Buuren, 2007) in which dropout is drawn in one pass.
 
-Each copy starts by drawing the columns in the order of their gaps, each given those before it. For a
-monotone pattern that is exact (Rubin, 1987), and nothing more is done. Otherwise a few sweeps draw the
-inner gaps again given all the other columns, and then the trailing ones given those before them.
+Each copy starts by drawing the columns in the order of their gaps, each given those before it. For
+a monotone pattern that is exact (Rubin, 1987), and nothing more is done. Otherwise a few sweeps
+draw the inner gaps again given all the other columns, then the trailing ones given those before.
 """
 
 from collections.abc import Sequence
@@ -79,8 +79,12 @@ class Chain:
 
     def _offer(self, column: int, given_all: bool) -> Offer:
         ranks, remote = self.ranks[self.variables.columns], self.columns.remote
-        variables = self.variables[ranks != self.ranks[column] if given_all else ranks < self.ranks[column]]
-        far = np.zeros(len(variables), bool) if remote is None else remote[column, variables.columns]
+        variables = self.variables[
+            ranks != self.ranks[column] if given_all else ranks < self.ranks[column]
+        ]
+        far = (
+            np.zeros(len(variables), bool) if remote is None else remote[column, variables.columns]
+        )
         return Offer(variables, self.columns.levels[variables.columns], far)
 
 

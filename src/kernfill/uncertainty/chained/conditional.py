@@ -1,9 +1,9 @@
 """One column's distribution given others, with new parameters and group effects for each draw.
 
-A label is a series of yes-or-no questions, each a probit regression: is it the commonest; if not, the
-next? A number that piles up on one value first asks whether it is that value. Any other number is a
-linear regression, plus the residual of an observed unit with a similar prediction, which keeps skew
-and unequal spread.
+A label is a series of yes-or-no questions, each a probit regression: is it the commonest; if not,
+the next? A number that piles up on one value first asks whether it is that value. Any other number
+is a linear regression, plus the residual of an observed unit with a similar prediction, which keeps
+skew and unequal spread.
 """
 
 from dataclasses import dataclass
@@ -36,7 +36,9 @@ class Conditional:
         values, counts = np.unique(seen, return_counts=True)
         labelled = space.labelled or len(values) <= min(_FEW_VALUES, max(len(seen) / 4, 1))
         if labelled:
-            self.singled = values[np.argsort(-counts, kind="stable")[: min(len(values), MOST_LABELS) - 1]]
+            self.singled = values[
+                np.argsort(-counts, kind="stable")[: min(len(values), MOST_LABELS) - 1]
+            ]
         else:
             self.values = marginal_of(space, seen)
             atom = self.values.atom

@@ -35,7 +35,7 @@ _FALSE_ALARMS = 1e-3
 def with_dropout(
     draw: Callable[["DrawRequest"], list[Floats]], request: "DrawRequest"
 ) -> list[Floats]:
-    """Copies in which `draw` fills all but the cells after a dropout, which are drawn given those."""
+    """Copies in which `draw` fills the other gaps, and those after a dropout follow from them."""
     later = outlasts(np.isnan(request.fitted.codes))
     visits = later.any(axis=0) | later.any(axis=1)
     visits &= ~many_labels(request.fitted)
@@ -58,7 +58,7 @@ def with_dropout(
 
 
 def numbered_visits(names: tuple[str, ...]) -> list[tuple[Ints, Floats]]:
-    """Sets of columns whose names differ only in a number, as `week2` and `week4`; and the numbers."""
+    """Sets of columns whose names differ only in a number, as `week2` does; and the numbers."""
     families = defaultdict(list)
     for column, name in enumerate(names):
         if match := _NUMBERED.fullmatch(name):
