@@ -1,12 +1,32 @@
-"""Small studies whose rows come in groups, as learners see them."""
+"""Small studies whose rows come in groups."""
 
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from kernfill.data.spaces import Binary, Categorical, Count, Real
 from kernfill.data.structure import Structure
 from kernfill.data.table import Table
+
+
+def patients(count=20, seed=0):
+    """A frame of three visits each, and the same with gaps. Some heights were never taken."""
+    rng, patient = np.random.default_rng(seed), np.repeat(np.arange(count), 3)
+    height, build = rng.normal([170, 0], [9, 8], (count, 2))[patient].T
+    full = pd.DataFrame(
+        {
+            "weight": (height - 100 + build + rng.normal(size=3 * count)).round(1),
+            "pulse": rng.normal(70 + build / 2, 4).round(),
+            "height": height.round(1),
+            "arm": np.where(patient % 2, "drug", "placebo"),
+            "patient": [f"p{at:03}" for at in patient],
+            "visit": np.tile([1, 2, 3], count),
+        }
+    )
+    gaps = pd.DataFrame(rng.random((len(full), 3)) < 0.2, columns=full.columns[:3])
+    gaps["height"] |= patient % 7 == 0
+    return full, full.mask(gaps.reindex(columns=full.columns, fill_value=False))
 
 
 def table_of(columns, groups=None, time=None, spaces=None):
