@@ -13,6 +13,7 @@ from kernfill.learners.registry import LEARNERS
 from kernfill.learners.settings import Settings
 from kernfill.model.file import read_model, write_model
 from kernfill.numerics.parallel import Resources
+from tests.grouped import patients
 from tests.samples import blanked, clans, ratings, survey
 
 HERE = Resources()
@@ -27,6 +28,7 @@ def datasets():
         kf.Relation(ratings(20, 15)[1], ["user", "item"], "stars"),
         kf.Relation(blanked(links, "link"), ["head", "tail"], "link", same=["head", "tail"]),
         kf.Relation(survey(80)[1].assign(week=np.arange(80)), time="week"),
+        kf.Relation(patients()[1], group="patient", time="visit"),
     ):
         yield data._run.imputer
 

@@ -11,6 +11,7 @@ import pandas as pd
 import kernfill as kf
 from kernfill import kernels
 from kernfill.kernels import RBF, Laplace, Linear, Polynomial, Subsequence, Substring
+from tests.grouped import patients
 from tests.samples import blanked, clans, ratings, survey
 
 FOLDER = Path(__file__).parent
@@ -231,6 +232,7 @@ ALL_KINDS = {
     "table-smoother": (curved_table, QUICK),
     "table-stations": (stations, {"time": "step", "place": ["x", "y"], **QUICK}),
     "table-scales": (scaled_table, QUICK),
+    "table-groups": (lambda: patients()[1], {"group": "patient", "time": "visit", **QUICK}),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
     "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
     "table-labels": (labelled_table, QUICK),

@@ -11,6 +11,7 @@ from kernfill.errors import InputError
 from kernfill.learners import kronecker, links, low_rank, tabular
 from kernfill.learners.base import Fit, Learner, RelationFit
 from kernfill.learners.max_margin import memory, relation, table
+from kernfill.learners.multilevel import Multilevel
 from kernfill.learners.series import Series
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
@@ -57,6 +58,7 @@ class Tabular(Learner[Table]):
         return tabular.fit_table(data, settings, resources)
 
 
+register(Multilevel)
 register(Series)
 
 

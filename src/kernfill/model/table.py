@@ -30,7 +30,8 @@ from kernfill.model.stretches import stretch_notes
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 from kernfill.uncertainty import paths  # noqa: F401  (registers its sampler)
-from kernfill.uncertainty.draws import DrawRequest, draw_table
+from kernfill.uncertainty.copies import draw_copies
+from kernfill.uncertainty.draws import DrawRequest
 from kernfill.uncertainty.suggest import suggest_table
 from kernfill.uncertainty.suggest_related import suggest_related
 
@@ -212,7 +213,7 @@ class TableImputer(Imputer[Rows]):
             self.seed,
             resources,
         )
-        copies = draw_table(self.validated.predictor, request)
+        copies = draw_copies(self.validated.predictor, request)
         rng = np.random.default_rng(self.seed)
         for block in self._past_limits(queries, resources):
             limits, calibration = queries.limits[block.target], self.validated.calibrations
