@@ -173,7 +173,7 @@ class Model:
 
         columns = ["column", "measure", "model", "baseline", "cells", "uses_baseline", "leans_on"]
         return pd.DataFrame(
-            [asdict(grade) for grade in self._saved.imputer.grades], columns=columns
+            [asdict(grade) for grade in self._saved.imputer.scores], columns=columns
         )
 
     def fill(

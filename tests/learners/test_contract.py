@@ -14,6 +14,7 @@ from kernfill.learners.settings import Settings
 from kernfill.model.file import read_model, write_model
 from kernfill.numerics.parallel import Resources
 from tests.grouped import patients
+from tests.learners.wide.samples import spectra
 from tests.samples import blanked, clans, ratings, survey
 
 HERE = Resources()
@@ -25,6 +26,7 @@ def datasets():
     links = clans(12).assign(link=lambda rows: (rows.term == "kin") * 1.0)
     for data in (
         kf.Relation(survey(60)[1]),
+        kf.Relation(spectra(30, 70)[1]),
         kf.Relation(ratings(20, 15)[1], ["user", "item"], "stars"),
         kf.Relation(blanked(links, "link"), ["head", "tail"], "link", same=["head", "tail"]),
         kf.Relation(survey(80)[1].assign(week=np.arange(80)), time="week"),

@@ -12,6 +12,8 @@ import kernfill as kf
 from kernfill import kernels
 from kernfill.kernels import RBF, Laplace, Linear, Polynomial, Subsequence, Substring
 from tests.grouped import patients
+from tests.learners.text.samples import products
+from tests.learners.wide.samples import spectra
 from tests.samples import blanked, clans, ratings, survey
 
 FOLDER = Path(__file__).parent
@@ -81,6 +83,10 @@ def panelled_table():
     rows = pd.DataFrame(values.round(2)).add_prefix("gene")
     rows["tissue"] = np.where(values[:, 0] > 0, "liver", "lung")
     return rows.mask(rng.random(rows.shape) < 0.1)
+
+
+def spectra_table():
+    return np.exp(spectra(30, 66)[1]).round(3)
 
 
 def curved_table():
@@ -229,6 +235,8 @@ ALL_KINDS = {
     **KINDS,
     "table-rules": (ruled_table, QUICK),
     "table-panels": (panelled_table, QUICK),
+    "table-spectra": (spectra_table, QUICK),
+    "table-text": (lambda: products(80)[1], QUICK),
     "table-smoother": (curved_table, QUICK),
     "table-stations": (stations, {"time": "step", "place": ["x", "y"], **QUICK}),
     "table-scales": (scaled_table, QUICK),
@@ -265,6 +273,8 @@ def _route(kind):
     """Small data takes a route that only other data would."""
     if "low-rank" in kind:
         return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", normal=0)
+    if "panels" in kind:
+        return mock.patch("kernfill.learners.wide.fit._MOST_ROWS", 0)
     if "spectral" in kind:
         return mock.patch("kernfill.learners.links.recipe._MOST_GRID_CELLS", 0)
     if "challenged" in kind:

@@ -18,6 +18,7 @@ from kernfill.data.roles import NO_ROLES, Roles
 from kernfill.data.rules import NO_RULES, Rulebook, RuleOptions, Rules, rule_notes, rules_of
 from kernfill.data.structure import INDEPENDENT, Structure
 from kernfill.data.table import Table
+from kernfill.data.text import Text, has_words
 from kernfill.errors import InputError, counted
 from kernfill.storable import stored
 
@@ -41,6 +42,7 @@ class Rows:
     """Whether no fill may use a later row."""
     order: Structure | None = None
     """The time and groups of a running total, where the learner has no use for them."""
+    texts: tuple[Text, ...] = ()
 
     @property
     def gaps(self) -> Bools:
@@ -65,6 +67,8 @@ class Schema:
     """Whether cells such as `<0.5` are filled too."""
     roles: Roles = NO_ROLES
     rules: Rules = NO_RULES
+    texts: tuple[str, ...] = ()
+    """The columns that are left out as free text, and read as inputs."""
 
     @classmethod
     def of(
@@ -78,7 +82,7 @@ class Schema:
         declared = {position_of(sheet, name, "--type"): kind for name, kind in types.items()}
         ignored = {position_of(sheet, name, "--ignore") for name in ignore}
         groups = [name for name in roles.groups if roles.used or "id" in words(name).split()]
-        columns = (
+        columns = tuple(
             LeftOut(column.name, IGNORED)
             if position in ignored
             else LeftOut(column.name, "it names the groups", "--no-guess group")
@@ -86,7 +90,13 @@ class Schema:
             else coding_for(sheet, column, declared.get(position))
             for position, column in enumerate(sheet.columns)
         )
-        return cls(tuple(columns), fill_limits, roles)
+        texts = tuple(
+            own.name
+            for own, column in zip(columns, sheet.columns, strict=True)
+            if isinstance(own, LeftOut) and own.reason != IGNORED and own.name not in groups
+            if has_words(column) and sheet.names.count(own.name) == 1
+        )
+        return cls(columns, fill_limits, roles, texts=texts)
 
     @property
     def codings(self) -> tuple[Coding, ...]:
@@ -114,14 +124,16 @@ class Schema:
         names = [coding.name for coding in self.codings]
         structure = self.roles.read(sheet, names) if self.roles.used else INDEPENDENT
         order = self.roles.read(sheet) if self.rulebook.totals and not self.roles.used else None
-        rows = Rows(codes, wanted, limits, positions, structure, order=order)
+        texts = tuple(Text.read(sheet, name) for name in self.texts)
+        rows = Rows(codes, wanted, limits, positions, structure, order=order, texts=texts)
         return replace(rows, wanted=wanted & ~self.rulebook.skipped(codes, rows.gaps))
 
     def table(self, rows: Rows, codes: Floats | None = None) -> Table:
         """These rows, with other `codes` if they are given."""
         names = tuple(coding.name for coding in self.codings)
         spaces = tuple(coding.space for coding in self.codings)
-        return Table(names, spaces, rows.codes if codes is None else codes, rows.structure)
+        codes = rows.codes if codes is None else codes
+        return Table(names, spaces, codes, rows.structure, rows.texts)
 
     def matched(self, sheet: Sheet) -> list[tuple[Column, Coding | LeftOut]]:
         """The sheet's columns that the fitted one had too, each with what was decided about it."""

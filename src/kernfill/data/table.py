@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernfill.arrays import Bools, Floats
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Scalar
 from kernfill.data.structure import INDEPENDENT, Structure
+from kernfill.data.text import Text
 from kernfill.storable import stored
 
 
@@ -24,6 +25,8 @@ class Table:
     codes: Floats
     """(rows, columns), NaN where nothing is known."""
     structure: Structure = INDEPENDENT
+    texts: tuple[Text, ...] = ()
+    """Free text, which is only an input."""
 
     @property
     def targets(self) -> Floats:
@@ -35,3 +38,6 @@ class Table:
 
     def with_codes(self, codes: Floats) -> "Table":
         return replace(self, codes=codes)
+
+    def texts_of(self, rows: Bools | Ints) -> tuple[Text, ...]:
+        return tuple(text[rows] for text in self.texts)

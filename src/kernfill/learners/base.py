@@ -14,6 +14,7 @@ from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Space
 from kernfill.data.table import Table
+from kernfill.data.text import Text
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
@@ -86,6 +87,14 @@ class TablePredictor(Protocol):
 
     def estimate(self, codes: Floats, wanted: Bools, resources: Resources) -> Sequence[Estimate]:
         """For each column, the estimate of its `wanted` cells, all of which are NaN in `codes`."""
+
+
+def estimate_rows(
+    predictor: Any, codes: Floats, wanted: Bools, texts: Sequence[Text], resources: Resources
+) -> Sequence[Estimate]:
+    """`TablePredictor.estimate`, with the rows' free text for a predictor that names `texts`."""
+    reads = {"texts": texts} if getattr(predictor, "texts", ()) else {}
+    return predictor.estimate(codes, wanted, resources, **reads)
 
 
 @runtime_checkable

@@ -8,12 +8,13 @@ from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Observations
 from kernfill.data.table import Table
 from kernfill.errors import InputError
-from kernfill.learners import kronecker, links, low_rank, tabular
+from kernfill.learners import kronecker, links, low_rank, tabular, wide
 from kernfill.learners.base import Fit, Learner, RelationFit
 from kernfill.learners.max_margin import memory, relation, table
 from kernfill.learners.multilevel import Multilevel
 from kernfill.learners.series import Series
 from kernfill.learners.settings import Settings
+from kernfill.learners.text import with_text
 from kernfill.numerics.parallel import Resources
 
 LEARNERS: list[Learner[Any]] = []
@@ -55,7 +56,21 @@ class Tabular(Learner[Table]):
         return tabular.memory_needed(data, settings, resources.memory)
 
     def fit(self, data: Table, held_out: Bools, settings: Settings, resources: Resources) -> Fit:
-        return tabular.fit_table(data, settings, resources)
+        return with_text(tabular.fit_table(data, settings, resources), data, settings, resources)
+
+
+@register
+class Wide(Learner[Table]):
+    name, takes, chosen_by = "wide least-squares", Table, Tabular.chosen_by
+
+    def refusal(self, data: Table, settings: Settings, resources: Resources) -> str | None:
+        return wide.refusal(data, settings, resources.memory)
+
+    def memory(self, data: Table, settings: Settings, resources: Resources) -> int:
+        return wide.memory_needed(data)
+
+    def fit(self, data: Table, held_out: Bools, settings: Settings, resources: Resources) -> Fit:
+        return with_text(wide.fit_table(data, settings, resources), data, settings, resources)
 
 
 register(Multilevel)

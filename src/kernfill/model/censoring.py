@@ -7,7 +7,7 @@ from kernfill.arrays import Floats
 from kernfill.data.column import Limits
 from kernfill.data.schema import Rows, Schema
 from kernfill.data.table import Table
-from kernfill.learners.base import Estimate, RelatedRowsPredictor, TablePredictor
+from kernfill.learners.base import Estimate, RelatedRowsPredictor, TablePredictor, estimate_rows
 from kernfill.model.grading import expectation
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration
@@ -38,7 +38,8 @@ def limit_estimates(
             hidden = table.with_codes(asked)
             found = predictor.estimate_related(hidden, wanted, resources, past_only=rows.past_only)
         else:
-            found = predictor.estimate(asked[limits.rows], wanted[limits.rows], resources)
+            own = asked[limits.rows], wanted[limits.rows], table.texts_of(limits.rows)
+            found = estimate_rows(predictor, *own, resources)
         estimates.append((at, found[at]))
     return estimates
 

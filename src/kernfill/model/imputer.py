@@ -78,6 +78,11 @@ class Imputer(ABC, Generic[Queries]):
         return [grade.in_units(units[grade.column]) for grade in self.validated.grades]
 
     @property
+    def scores(self) -> list[Grade]:
+        """The grades that concern a user."""
+        return self.grades
+
+    @property
     def shape(self) -> str:
         """What the user gave: a table, or a relation with keys."""
         return "table" if self.keys is _TABLE_KEYS else "relation"

@@ -15,7 +15,7 @@ from kernfill.data.spaces import Real
 from kernfill.data.table import Table
 from kernfill.data.times import TimeAxis
 from kernfill.errors import InputError, counted
-from kernfill.learners.base import Estimate, RelatedRowsPredictor
+from kernfill.learners.base import Estimate, RelatedRowsPredictor, estimate_rows
 from kernfill.learners.baselines import constant_estimate
 from kernfill.learners.settings import Settings
 from kernfill.model import pipeline
@@ -24,6 +24,7 @@ from kernfill.model.censoring import beyond_limits, limit_estimates, started
 from kernfill.model.decisions import Loss
 from kernfill.model.decoding import Deduction, Prediction, RowDecoder, as_decoded
 from kernfill.model.difficulty import PRIOR_CELLS, sample_of_gaps
+from kernfill.model.grading import Grade
 from kernfill.model.imputer import Imputer, Run, column_guesses, no_time
 from kernfill.model.inspection import ColumnReading, table_readings
 from kernfill.model.stretches import stretch_notes
@@ -59,6 +60,13 @@ class TableImputer(Imputer[Rows]):
     def relates_rows(self) -> bool:
         return isinstance(self.validated.predictor, RelatedRowsPredictor)
 
+    @property
+    def scores(self) -> list[Grade]:
+        """But for a time or a coordinate that has no gap."""
+        named = self.schema.roles.names if self.relates_rows else ()
+        pairs = zip(self.grades, self.rows.wanted.any(axis=0), strict=False)
+        return [grade for grade, has_gaps in pairs if has_gaps or grade.column not in named]
+
     def fitted(self, settings: Settings, resources: Resources, loss: Loss | None) -> Self:
         if loss is not None:
             raise InputError("a loss applies to a relation's labels, not to a table: leave it out")
@@ -74,10 +82,19 @@ class TableImputer(Imputer[Rows]):
             rough = pipeline.fit(self, table, np.zeros_like(gaps), quick, resources, measured)
             table = rough.inputs(self.rows, resources)
         fitted = pipeline.fit(self, table, gaps, settings, resources, measured)
+        fitted = fitted._without_idle_texts()
         grades = tuple(
             deduction.graded(own, at, PRIOR_CELLS) for at, own in enumerate(fitted.validated.grades)
         )
         return replace(fitted, validated=replace(fitted.validated, grades=grades))
+
+    def _without_idle_texts(self) -> Self:
+        """Text that helps no column is neither saved with the model nor asked of later files."""
+        used = getattr(self.validated.predictor, "texts", ())
+        if used == self.schema.texts:
+            return self
+        rows = replace(self.rows, texts=tuple(own for own in self.rows.texts if own.name in used))
+        return replace(self, schema=replace(self.schema, texts=used), rows=rows)
 
     def slack_groups(self, own: Rows, labels: Ints) -> Ints:
         shape = len(own.codes), len(self.schema.columns)
@@ -89,8 +106,8 @@ class TableImputer(Imputer[Rows]):
         # Related rows are validated on imitations of their gaps, so their grades need no change.
         graded = [not (grade.uses_baseline or self.relates_rows) for grade in self.validated.grades]
         wanted = sample_of_gaps(queries & np.array(graded), data.spaces)
-        asked = wanted.any(axis=1)
-        return Rows(data.codes[asked], wanted[asked], {}, self.rows.positions)
+        texts = data.texts_of(asked := np.flatnonzero(wanted.any(axis=1)))
+        return Rows(data.codes[asked], wanted[asked], {}, self.rows.positions, texts=texts)
 
     def inputs(self, rows: Rows, resources: Resources) -> Table:
         """The rows, with each cell past a detection limit at its expected value."""
@@ -103,7 +120,7 @@ class TableImputer(Imputer[Rows]):
     def predictions(self, asked: Rows, resources: Resources) -> Iterator[Prediction]:
         table, gaps, fit = self.inputs(asked, resources), asked.gaps, self.validated
         if not self.relates_rows:
-            yield from self._row_by_row(table.codes, gaps, resources)
+            yield from self._row_by_row(table, gaps, resources)
         elif gaps.any():
             found = fit.predictor.estimate_related(
                 table, gaps, resources, past_only=asked.past_only
@@ -112,9 +129,7 @@ class TableImputer(Imputer[Rows]):
                 yield Prediction(at, np.flatnonzero(gaps[:, at]), found[at], fit.calibrations[at])
         yield from self._past_limits(asked, resources)
 
-    def _row_by_row(
-        self, inputs: Floats, gaps: Bools, resources: Resources
-    ) -> Iterator[Prediction]:
+    def _row_by_row(self, table: Table, gaps: Bools, resources: Resources) -> Iterator[Prediction]:
         validated = self.validated
         by_model = np.array([not grade.uses_baseline for grade in validated.grades])
         with_gaps = np.flatnonzero(gaps.any(axis=1))
@@ -122,9 +137,11 @@ class TableImputer(Imputer[Rows]):
         step = min(step, max(1, resources.memory // (_MEMORY_A_CELL * (len(by_model) + 1))))
         for start in range(0, len(with_gaps), step):
             block = with_gaps[start : start + step]
-            codes, wanted = inputs[block], gaps[block]
-            modelled = wanted & by_model & np.isfinite(codes).any(axis=1, keepdims=True)
-            estimates = validated.predictor.estimate(codes, modelled, resources)
+            codes, wanted, texts = table.codes[block], gaps[block], table.texts_of(block)
+            known = [own.present for own in texts if own.name in self.schema.texts]
+            informed = np.any([np.isfinite(codes).any(axis=1), *known], axis=0)
+            modelled = wanted & by_model & informed[:, None]
+            estimates = estimate_rows(validated.predictor, codes, modelled, texts, resources)
             for at, (target, estimate) in enumerate(zip(validated.targets, estimates, strict=True)):
                 if len(estimate):
                     yield Prediction(at, block[modelled[:, at]], estimate, target.calibration)

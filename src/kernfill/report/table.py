@@ -25,7 +25,8 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
     rows, codings = fitted.rows if run is None else run.queries, fitted.codings
     gap_counts = rows.gaps.sum(axis=0)
     by_gaps = np.argsort(-gap_counts, kind="stable")
-    listed = np.sort(by_gaps[: sections.MOST_ROWS])
+    scored = {grade.column for grade in fitted.scores}
+    listed = np.sort([at for at in by_gaps if codings[at].name in scored][: sections.MOST_ROWS])
     with_gaps = [int(at) for at in listed if gap_counts[at]]
 
     chosen = at_most(np.arange(len(rows.codes)), _MOST_ROWS_STUDIED)
@@ -85,7 +86,7 @@ def table_report(fitted: TableImputer, run: Run | None, resources: Resources) ->
             int(np.count_nonzero(gap_counts)) - len(gap_rows),
         ),
         scores=[sections.score(grades[at]) for at in listed],
-        scores_left_off=len(grades) - len(listed),
+        scores_left_off=len(fitted.scores) - len(listed),
         distributions=[
             measures.distribution(codings[at], known[np.isfinite(known[:, at]), at], fills[at])
             for at in sorted(drawn, key=lambda at: -gap_counts[at])[: sections.MOST_FIGURES]
