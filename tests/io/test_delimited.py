@@ -202,7 +202,7 @@ def test_a_broken_file_is_refused_with_its_cause(data, options, message):
 
 
 def test_limits(monkeypatch):
-    with pytest.raises(InputError, match="columns, and the limit"):
+    with pytest.raises(InputError, match="more columns than the limit"):
         read("a," * limits.MAX_COLUMNS + "a\n")
     monkeypatch.setattr(limits, "MAX_FIELD_BYTES", 1000)
     with pytest.raises(InputError, match="line 2: a field is longer"):
@@ -352,7 +352,7 @@ def test_a_table_as_r_writes_it_with_decimal_commas():
     assert sheet.filled(first_values(sheet)).decode() == text.replace("NA", "1,85")
 
 
-@pytest.mark.parametrize("line", ["\n", ",\r\n"])
+@pytest.mark.parametrize("line", ["\n", ",\r\n", "\r"])
 @pytest.mark.parametrize("place", [0, 2, 4])
 def test_a_million_blank_lines_cost_next_to_nothing(line, place):
     lines = ["a,b\n", "1,2\n", "3,\n", "5,6\n"]

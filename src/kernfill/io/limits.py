@@ -31,7 +31,7 @@ def check_cells(source: str, cells: int) -> None:
 def check_columns(source: str, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise InputError(
-            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}: "
+            f"{source} has more columns than the limit of {MAX_COLUMNS:,}: "
             "write it as a long file, with one line for each cell"
         )
 

@@ -24,10 +24,11 @@ def _sample(data: bytes) -> tuple[bytes, bool]:
     while True:
         sample = data[start : start + size]
         lines = max(sample.count(b"\n"), sample.count(b"\r"))
-        if start + size >= len(data) or lines >= 30 or size >= _MOST_SAMPLE_BYTES:
-            return sample[: None if lines else _SAMPLE_BYTES], start + size >= len(
-                data
-            ) or not lines
+        if start + size >= len(data):
+            return sample, True
+        if lines >= 30 or size >= _MOST_SAMPLE_BYTES:
+            whole_lines = sample[: max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1]
+            return whole_lines or sample[:_SAMPLE_BYTES], not lines
         size *= 4
 
 

@@ -12,7 +12,7 @@ from kernfill.io import grid, limits
 from kernfill.io.delimited.dialect import guess_dialect
 from kernfill.io.delimited.encoding import check_is_table, guess_encoding
 from kernfill.io.delimited.header import Header
-from kernfill.io.delimited.records import Dialect, Records, line_ends, scan
+from kernfill.io.delimited.records import Dialect, Records, check_long_lines, line_ends, scan
 from kernfill.io.delimited.sheet import DelimitedSheet
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import File, Size
@@ -36,6 +36,7 @@ def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[Delimit
     text.extend(HEAD_BYTES if rows else np.inf)
     check_is_table(file.name, text.data)
     dialect, guesses = guess_dialect(text.data, options.separator)
+    check_long_lines(file.name, text.data, dialect)
     rows = rows or len(text.data) + 1
     records = text.records(dialect, rows + grid.SAMPLE_ROWS + (options.header_line or 0))
     header = Header(file.name, records, encoding, options)

@@ -14,6 +14,7 @@ from kernfill.io.options import WHITESPACE
 
 _BLOCK = 2**22
 """Bytes scanned at a time, so that the temporary arrays stay in the cache."""
+_LONG_LINE = 2**20
 VOID_BYTES = 2**14
 """So many bytes of blank lines are one record, so that millions of them cost next to nothing."""
 _LINE_FEED, _RETURN = b"\n\r"
@@ -190,6 +191,21 @@ def scan(data: bytes, dialect: Dialect, final: bool = True) -> Records:
     return Records(data, dialect, np.concatenate(marks), np.concatenate(closers), unclosed)
 
 
+def check_long_lines(source: str, data: bytes, dialect: Dialect) -> None:
+    """Refuse a line of too many fields from its beginning, before all of them are found."""
+    for page in range(0, len(data) - _LONG_LINE, _LONG_LINE):
+        text = data[page : page + _LONG_LINE]
+        if b"\n" in text or b"\r" in text or not dialect.separator:
+            continue
+        start = max(data.rfind(b"\n", 0, page), data.rfind(b"\r", 0, page)) + 1
+        marks = max(map(text.count, dialect.separator_bytes))
+        enough = int(1.1 * limits.MAX_COLUMNS * _LONG_LINE / max(marks, 1))
+        if start + enough < len(data) and data.count(dialect.quote.encode(), 0, start) % 2 == 0:
+            line = scan(data[start : start + enough], dialect, final=False)
+            limits.check_columns(source, line.widths[0] if len(line) else len(line.marks))
+        return
+
+
 def _first_void(data: bytes, dialect: Dialect, final: bool) -> int:
     """From where blank lines may be merged. With one column they are gaps, but for the last."""
     if any(mark in data for mark in dialect.separator_bytes):
@@ -198,14 +214,15 @@ def _first_void(data: bytes, dialect: Dialect, final: bool) -> int:
 
 
 def _voids(data: bytes, pages: range, dialect: Dialect) -> Iterator[tuple[int, int]]:
-    """The first and last line feed of each page that holds nothing."""
+    """The first and last line end of each page that holds nothing."""
     nothing = dialect.separator_bytes + b" \t\r\n"
     for page in pages:
         end = page + VOID_BYTES
         if end > pages.stop or data[page] not in nothing or data[page:end].translate(None, nothing):
             continue
-        if (first := data.find(b"\n", page, end)) >= 0:
-            yield first, data.rfind(b"\n", page, end)
+        ending = b"\n" if data.find(b"\n", page, end) >= 0 else b"\r"
+        if (first := data.find(ending, page, end - 1)) >= 0:
+            yield first, data.rfind(ending, page, end - 1)
 
 
 def _long_separators(data: bytes, dialect: Dialect) -> Ints | None:

@@ -49,7 +49,7 @@ class DelimitedSheet(SourceSheet):
         starts, ends = (records.marks[records.firsts[blank + end]] for end in (0, 1))
         for at in np.flatnonzero(ends - starts > VOID_BYTES // 2).tolist():
             text = records.data[starts[at] + 1 : ends[at]]
-            skipped[blank[at] - self._body] = text.count(b"\n")
+            skipped[blank[at] - self._body] = text.count(b"\n") or text.count(b"\r")
         return rows + 1 + np.cumsum(skipped)[rows]
 
     def _cells(self, position: int) -> Cells:
