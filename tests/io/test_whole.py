@@ -4,7 +4,7 @@ import os
 import pytest
 
 from kernfill.errors import InputError
-from kernfill.io import write_whole
+from kernfill.io.whole import whole_folder, write_whole
 
 
 @pytest.fixture
@@ -61,3 +61,19 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     write_whole(pipe, b"new")
     assert os.read(reader, 9) == b"new" and pipe.is_fifo()
     os.close(reader)
+
+
+def test_a_folder_that_fails_while_its_files_move_in_gets_the_old_ones_back(old, monkeypatch):
+    rename = type(old).rename
+
+    def fail_last(source, target):
+        if target.name == "last":
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    before = old.read_bytes()
+    monkeypatch.setattr(type(old), "rename", fail_last)
+    with pytest.raises(KeyboardInterrupt), whole_folder(old.parent) as write:
+        for name in (old.name, "key=1/part", "last"):
+            write(name, b"new")
+    assert list(old.parent.iterdir()) == [old] and old.read_bytes() == before

@@ -28,7 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _place_font_cache()
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return kernfill.main(arguments, "kernfill", standalone_mode=False) or 0
+            return (
+                kernfill.main(_without_passwords(arguments), "kernfill", standalone_mode=False) or 0
+            )
     except click.ClickException as error:
         error.show()
         return _BAD_INPUT
@@ -46,6 +48,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         for own, handler in handlers.items():
             signal.signal(own, handler)
+
+
+def _without_passwords(arguments: Sequence[str] | None) -> list[str]:
+    """So that no message, name of a file or report can show one."""
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    if not any("://" in argument for argument in given):
+        return given
+    from kernfill.io.databases.addresses import hidden
+
+    return list(map(hidden, given))
 
 
 def _ended(message: str | None, status: int) -> int:

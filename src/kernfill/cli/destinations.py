@@ -4,13 +4,14 @@ import gzip
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 from kernfill.errors import InputError
 from kernfill.io import registry
+from kernfill.io.databases.addresses import is_url
 from kernfill.io.folder import parquet_files
 from kernfill.io.sources import GZIP
 from kernfill.io.whole import (
@@ -28,10 +29,14 @@ _TEXT_SUFFIXES = (*registry.TEXT.suffixes, ".gz")
 
 
 def split_name(file: str) -> tuple[Path, str]:
-    """`a/b.csv.gz` is `a/b` and `.csv.gz`."""
+    """`a/b.csv.gz` is `a/b` and `.csv.gz`. The suffix is that of a filled copy."""
+    if is_url(file):
+        return Path("table"), ".csv"
     path = Path(file) if Path(file).name not in ("", "..") else Path(file).resolve()
     suffix = "".join(path.suffixes[-2:]) if path.suffix.lower() == ".gz" else path.suffix
-    return path.parent / (path.name.removesuffix(suffix) or "data"), suffix
+    known = _format_named(path.name)
+    stem = path.parent / (path.name.removesuffix(suffix) or "data")
+    return stem, ".csv" if known and known.as_text else suffix
 
 
 def is_folder(file: str) -> bool:
@@ -68,10 +73,12 @@ def check_folder(
 
 
 def check_same_format(file: str, output: str) -> None:
-    given, asked = (_format_named(name) for name in (file, output))
-    if given and asked and given is not asked:
-        suffix = Path(file).suffix.lower()
-        raise InputError(f"a filled file keeps its format: end the name of {output} in {suffix}")
+    suffix = split_name(file)[1].lower()
+    given, asked = (_format_named(name.removesuffix(".gz")) for name in (f"a{suffix}", output))
+    plain = given in (None, registry.TEXT, registry.JSON)
+    if (given and asked and given is not asked) or (_is_gzip_name(output) and not plain):
+        promise = "keeps its format" if suffix in file.lower() else "of this format is CSV"
+        raise InputError(f"a filled file {promise}: end the name of {output} in {suffix}")
 
 
 def check_csv(output: str | None) -> None:
@@ -87,13 +94,18 @@ def packed_as_named(data: Any, output: str) -> Any:
         return data
     if _is_gzip_name(output):
         return data if data.startswith(GZIP) else gzip.compress(data, 6, mtime=0)
-    plain = output == STANDARD or Path(output).suffix.lower() in _TEXT_SUFFIXES
+    plain = output == STANDARD or Path(output).suffix.lower() in (
+        *_TEXT_SUFFIXES,
+        *registry.JSON.suffixes,
+    )
     return gzip.decompress(data) if plain and data.startswith(GZIP) else data
 
 
-def write(output: str, data: Data | Mapping[str, bytes]) -> None:
-    """A mapping is a folder: the content of each file by its name."""
-    if isinstance(data, Mapping):
+def write(output: str, data: Data | Mapping[str, bytes] | Callable[[str], None]) -> None:
+    """A mapping is a folder, with each file by its name. A function makes a database's table."""
+    if callable(data):
+        data(output)
+    elif isinstance(data, Mapping):
         check_folder(output, data, [], parquet_files(output) if is_folder(output) else [])
         with whole_folder(output) as write_file:
             for name, content in data.items():

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import math
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import click
 
 from kernfill.cli.flags import Flags
-from kernfill.data.column import Fill, Guess, printable
+from kernfill.data.column import Fill, Guess, inert, printable
 from kernfill.model.cells import CellsTable
 from kernfill.model.grading import Grade
 from kernfill.model.imputer import Imputer
@@ -20,9 +19,6 @@ from kernfill.model.imputer import Imputer
 _MOST_GRADES = 40
 _MOST_NOTES = 20
 _ROWS_A_PIECE = 50_000
-_FORMULA = re.compile(r"\s*[-+=@](?![-+]*$|[\d.,]+(?:[eE][-+]?\d+)?%?$)")
-"""What a spreadsheet would compute. A number, or a grade such as `++`, is harmless."""
-_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def summarise(
@@ -85,10 +81,7 @@ def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
 def _field(value: Any) -> Any:
     if isinstance(value, float):
         return "" if math.isnan(value) else f"{value:.{16 if value.is_integer() else 12}g}"
-    if not isinstance(value, str):
-        return value
-    text = value if value.isprintable() else _STEERING.sub(lambda found: printable(found[0]), value)
-    return "'" + text if _FORMULA.match(text) else text
+    return inert(value) if isinstance(value, str) else value
 
 
 def _plain(content: Any) -> Any:

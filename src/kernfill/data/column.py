@@ -16,6 +16,15 @@ from kernfill.storable import stored
 Holds = Literal["number", "date", "boolean", "text", "nothing"]
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA = re.compile(r"\s*[-+=@](?![-+]*$|[\d.,]+(?:[eE][-+]?\d+)?%?$)")
+"""What a spreadsheet would compute. A number, or a grade such as `++`, is harmless."""
+
+
+def inert(text: str) -> str:
+    """For a CSV file that kernfill makes up: nothing for a spreadsheet or a terminal to act on."""
+    text = text if text.isprintable() else _STEERING.sub(lambda found: printable(found[0]), text)
+    return "'" + text if _FORMULA.match(text) else text
 
 
 def printable(text: str) -> str:

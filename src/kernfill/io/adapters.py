@@ -14,6 +14,7 @@ from kernfill.data.views import PlainSheet, RearrangedSheet, key_column, numbere
 from kernfill.errors import InputError
 from kernfill.io.options import ReadOptions
 from kernfill.io.registry import is_a as is_a
+from kernfill.io.registry import is_grid as is_grid
 from kernfill.io.sources import read_sheet
 
 
@@ -119,6 +120,17 @@ def sparse_sheet(matrix: Any, given: Description) -> tuple[Sheet, Description]:
 
     sheet = PlainSheet("the sparse matrix", columns, ids, write)
     return sheet, replace(given, keys=keys, values=value, matrix=False)
+
+
+def grid_sheet(grid: Any, given: Description, options: ReadOptions) -> tuple[Sheet, Description]:
+    """One array is a relation between its axes. Several on one grid are the columns of a table."""
+    from kernfill.io.frames.grids import GridSheet
+
+    sheet = GridSheet(grid, options, given.keys)
+    if len(sheet.axes) == 1 or len(sheet.names) > len(sheet.axes) + 1:
+        return sheet, given
+    keys, values = given.keys or sheet.axes, given.values or sheet.names[-1:]
+    return sheet, replace(given, keys=keys, values=values, matrix=False)
 
 
 def graph_description(graph: Any, given: Description) -> tuple[Any, Description, list[Any]]:

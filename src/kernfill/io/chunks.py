@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from kernfill.data.column import Fill, Sheet
 from kernfill.io import check, sources
 from kernfill.io.cells.distinct import Cells
+from kernfill.io.databases.addresses import is_url
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import Formats, Size, SourceSheet
 
@@ -26,18 +27,21 @@ _MOST_SHAPES = 6_000
 Chunks = Iterable[tuple[SourceSheet, Sequence[Fill]]]
 
 
-def measure(path: str | os.PathLike[str], enough: int) -> Size | None:
+def measure(
+    path: str | os.PathLike[str], enough: int, options: ReadOptions | None = None
+) -> Size | None:
     """The size of a file or folder, or None if its format cannot be read in parts.
 
     Measuring may stop once it has found `enough` bytes.
     """
+    if is_url(path):
+        return sources.server_table(str(path), options or ReadOptions()).size()
     rows = cells = size = 0
     with sources.opened(path) as files:
         for file in files():
             measurer = sources.format_of(file).load_measurer()
-            if measurer is None:
+            if (own := measurer and measurer(file, enough)) is None:
                 return None
-            own = measurer(file, enough)
             rows, cells, size = rows + own.rows, cells + own.cells, size + own.bytes
     return Size(rows, cells, size)
 
@@ -51,12 +55,15 @@ def read_chunks(
     parts, such as a workbook, comes as one sheet.
     """
     given = options or ReadOptions()
+    if is_url(path):
+        yield from sources.server_table(str(path), given).chunks(rows)
+        return
     with sources.opened(path) as files:
 
         def sheets() -> Iterator[SourceSheet]:
             return (sheet for file in files() for sheet in sources.sheets(file, given, rows))
 
-        formats = _surveyed(sheets)
+        formats = surveyed(sheets)
         for sheet in sheets():
             sheet.formats = formats
             yield sheet
@@ -86,7 +93,7 @@ class _Examples:
         return Cells.of(self.spaced + [cell for cell in self.rare.values() if cell not in common])
 
 
-def _surveyed(sheets: Callable[[], Iterator[SourceSheet]]) -> Formats:
+def surveyed(sheets: Callable[[], Iterator[SourceSheet]]) -> Formats:
     """The format of each column that holds text, in which numbers or dates may be spelled."""
     examples: dict[tuple[int, str], _Examples] = {}
     for sheet in sheets():

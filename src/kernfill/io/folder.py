@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from kernfill.data.column import Guess
 from kernfill.errors import InputError
 
 _NO_KEY = ("__HIVE_DEFAULT_PARTITION__", "NULL")
@@ -25,6 +26,11 @@ class Folder:
     """The files that a filled folder gets as they are: parts with no rows, and markers."""
     others: list[str]
     """Files that are not Parquet."""
+
+    @property
+    def guesses(self) -> list[Guess]:
+        finding = f"{', '.join(self.others[:3])}: not Parquet, so neither read nor copied"
+        return [Guess(finding, notable=True)] * bool(self.others)
 
 
 def list_folder(folder: str | os.PathLike[str]) -> Folder:

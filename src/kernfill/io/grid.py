@@ -108,6 +108,18 @@ class Grid:
         return list((rows | {at: [*rows[at], "0"] for at in far if not self.blank[at]}).values())
 
 
+def wanted_sheets(source: str, names: list[str], wanted: str | None) -> list[str]:
+    """The worksheet with that name or number; all of them if none is wanted."""
+    if wanted is None:
+        return names
+    found = [name for name in names if name.lower().strip() == wanted.lower().strip()]
+    found += [name for number, name in enumerate(names, 1) if str(number) == wanted]
+    if not found:
+        listed = ", ".join(map(repr, names))
+        raise InputError(f"{source} has no sheet {wanted!r}: give --sheet one of {listed}")
+    return found[:1]
+
+
 def blank_rows_note(first: str) -> Guess:
     finding = f"blank rows, such as {first}, stay empty"
     return Guess(finding, "they are taken for spacers, as they lack even an id", notable=True)

@@ -35,6 +35,7 @@ class ReadOptions:
     keep: tuple[str, ...] = ()
     """Tokens that are real labels in a column of text, though they look like missing values."""
     sheet: str | None = None
+    table: str | None = None
     separator: str | None = None
     encoding: str | None = None
     decimal: str | None = None

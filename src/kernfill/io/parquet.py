@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, repeat
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from kernfill.data.column import Fill, Guess
 from kernfill.errors import InputError, counted
 from kernfill.io import limits
 from kernfill.io.cells.reading import Reading
+from kernfill.io.folder import Folder
 from kernfill.io.frames.arrow_table import ArrowSheet
 from kernfill.io.options import ReadOptions
 from kernfill.io.parquet_footer import read_footer, with_annotations
@@ -133,7 +135,7 @@ class FolderSheet(ArrowSheet):
 
     keeps_types = True
 
-    def __init__(self, source: str, parts: Sequence[Any]) -> None:
+    def __init__(self, source: str, folder: Folder, parts: Sequence[Any]) -> None:
         for part in parts:
             if sorted(part.names) != sorted(parts[0].names):
                 raise InputError(f"{part.source} has other columns than the files before it")
@@ -143,6 +145,7 @@ class FolderSheet(ArrowSheet):
         except pa.ArrowException as error:
             raise InputError(f"the parts of {source} differ in type: {error}") from None
         super().__init__(table, parts[0].options, source)
+        self._copied, self.guesses = folder.copied, (*folder.guesses, *parts[0].guesses)
         self._parts, self._starts = parts, np.cumsum([0, *map(len, tables)])
 
     def _read(self, position: int) -> Reading:
@@ -153,7 +156,7 @@ class FolderSheet(ArrowSheet):
         return None
 
     def _filled(self, fills: Sequence[Fill]) -> dict[str, bytes]:
-        filled = {}
+        filled = {name: Path(self.source, name).read_bytes() for name in self._copied}
         for part, start, end in zip(self._parts, self._starts, self._starts[1:], strict=False):
             own = []
             for fill in fills:

@@ -15,8 +15,8 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats
 from kernfill.data.coding import objects
-from kernfill.data.column import Column, Fill, Ids, NewRows, Sheet
-from kernfill.errors import InputError
+from kernfill.data.column import Column, Fill, Guess, Ids, NewRows, Sheet
+from kernfill.errors import InputError, counted
 from kernfill.io import check
 from kernfill.io.cells.dates import DateFormat
 from kernfill.io.cells.distinct import Cells
@@ -136,6 +136,22 @@ class SourceSheet(Sheet):
 
     def guessed_format(self, name: str, cells: Cells) -> ColumnFormat:
         return guess_format(name, cells, self.options, self.habits, self.has_nulls)
+
+    def storable(self, fills: Sequence[Fill]) -> list[Fill]:
+        kept = []
+        for fill in super().storable(fills):
+            if not (fits := self._fits(fill)).all():
+                gaps = counted(int((~fits).sum()), "gap")
+                finding = f"{self.names[fill.position]}: {gaps} stayed empty"
+                guess = Guess(finding, "the column cannot hold the fill", notable=True)
+                self.guesses = tuple(dict.fromkeys((*self.guesses, guess)))
+                fill = replace(fill, rows=fill.rows[fits], values=fill.values[fits])
+            kept.append(fill)
+        return super().storable(kept)
+
+    def _fits(self, fill: Fill) -> Bools:
+        """Which of its values the column's type can hold."""
+        return np.ones(len(fill.rows), bool)
 
     def filled(self, fills: Sequence[Fill]) -> Any:
         fills = self.storable(fills)

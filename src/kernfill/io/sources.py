@@ -15,6 +15,7 @@ from typing import IO, Any, cast
 
 from kernfill.errors import InputError
 from kernfill.io import limits, registry
+from kernfill.io.databases.addresses import is_url
 from kernfill.io.folder import Folder, list_folder
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import File, SourceSheet
@@ -29,12 +30,16 @@ def read_sheet(source: Any, options: ReadOptions | None = None) -> SourceSheet:
     options = options or ReadOptions()
     if not isinstance(source, str | os.PathLike):
         return cast(SourceSheet, registry.table_format(source).load_reader()(source, options))
+    if is_url(source):
+        (sheet,) = server_table(str(source), options).chunks(None)
+        return sheet
     with reading_errors(name := source_name(source)):
         if source != "-" and Path(source).is_dir():
             from kernfill.io.parquet import FolderSheet
 
             with opened(source) as files:
-                return FolderSheet(name, [next(sheets(file, options, None)) for file in files()])
+                parts = [next(sheets(file, options, None)) for file in files()]
+            return FolderSheet(name, list_folder(source), parts)
         data = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
         return read_bytes(name, data, options)
 
@@ -68,10 +73,18 @@ def opened(path: str | os.PathLike[str]) -> Iterator[Callable[[], Iterator[File]
         yield lambda: iter([File(name, stream, zipped)])
 
 
+def server_table(url: str, options: ReadOptions) -> Any:
+    return registry.SERVER.load_reader()(url, options)
+
+
 def format_of(file: File) -> registry.Format:
     head = _head(file.stream)
     found = registry.file_format(file.name, head)
-    archive = found is not registry.TEXT or head.startswith(GZIP) or head[257:262] == b"ustar"
+    archive = (
+        found not in (registry.TEXT, registry.JSON)
+        or head.startswith(GZIP)
+        or head[257:262] == b"ustar"
+    )
     if file.zipped and archive:
         raise InputError(f"{file.name} has another archive inside its gzip: unpack it first")
     if file.part and found.name != "Parquet":
@@ -81,7 +94,7 @@ def format_of(file: File) -> registry.Format:
 
 def sheets(file: File, options: ReadOptions, rows: int | None) -> Iterator[SourceSheet]:
     for sheet in format_of(file).load_reader()(file, options, rows):
-        sheet.file = file
+        sheet.file = sheet.file or file
         yield sheet
 
 
@@ -98,7 +111,7 @@ def reading_errors(name: str) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"{name} does not exist: check the name and the folder") from None
     except IsADirectoryError:
-        raise InputError(f"{name} is a folder: give a CSV, xlsx or Parquet file") from None
+        raise InputError(f"{name} is a folder: give a file") from None
     except OSError as error:
         cause = (error.strerror or str(error)).lower()
         raise InputError(f"cannot read {error.filename or name}: {cause}") from None

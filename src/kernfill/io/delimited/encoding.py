@@ -19,7 +19,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _CONTROLS = bytes([*range(9), *range(14, 26), *range(28, 32)])
-_OTHER_TEXT = re.compile(rb"""\s*(?:<!doctype|<html|<\?xml|(?P<json>(?:\[\s*)?\{\s*"))""", re.I)
+_OTHER_TEXT = re.compile(rb"""\s*(?:<!doctype|<html|<\?xml)""", re.I)
 _SNIFFED = 8192
 
 
@@ -105,9 +105,10 @@ def check_is_table(source: str, data: bytes) -> None:
             f"{source}, line {line}: this is binary data, not text; "
             "give a CSV, xlsx or Parquet file, or name its --encoding"
         )
-    if other := _OTHER_TEXT.match(head):
-        kind = "JSON" if other["json"] else "HTML or XML"
-        raise InputError(f"{source} holds {kind}, not a table: save it as CSV, xlsx or Parquet")
+    if _OTHER_TEXT.match(head):
+        raise InputError(
+            f"{source} holds HTML or XML, not a table: save it as CSV, xlsx or Parquet"
+        )
 
 
 def _decodes(blocks: Iterable[bytes], name: str) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from kernfill.arrays import Ints
 from kernfill.data.column import Fill
+from kernfill.errors import InputError
 from kernfill.io import check
 from kernfill.io.cells.distinct import frozen
 from kernfill.io.frames.arrow_arrays import first_difference, plain, plain_type, restored, take
@@ -60,6 +61,22 @@ class ArrowSheet(FrameSheet):
             column = to_arrow(self._filled_column(fill), table.column(place))
             table = table.set_column(place, field.with_type(column.type), column)
         return table
+
+
+class StreamSheet(ArrowSheet):
+    """Anything with Arrow's stream interface. It comes back as a table, or a reader as a reader."""
+
+    def __init__(self, stream: Any, options: ReadOptions) -> None:
+        self._is_reader = isinstance(stream, pa.RecordBatchReader)
+        try:
+            table = pa.RecordBatchReader.from_stream(stream).read_all()
+        except pa.ArrowException as error:
+            raise InputError(f"cannot read the Arrow stream as a table: {error}") from None
+        super().__init__(table, options, "the stream")
+
+    def _filled(self, fills: Sequence[Fill]) -> Any:
+        table = self._filled_frame(fills)
+        return table.to_reader() if self._is_reader else table
 
 
 def from_arrow(column: Any) -> Any:

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import objects
-from kernfill.data.column import Column, Fill, Guess, Holds, NewRows, Sheet
+from kernfill.data.column import Column, Fill, Holds, NewRows, Sheet
 from kernfill.data.labels import id_name
-from kernfill.errors import InputError, counted
+from kernfill.errors import InputError
 from kernfill.io import limits
 from kernfill.io.cells.distinct import Cells
 from kernfill.io.cells.formats import ColumnFormat
@@ -127,17 +127,8 @@ class FrameSheet(SourceSheet):
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
         return not isinstance(column, Coded) and not typed
 
-    def storable(self, fills: Sequence[Fill]) -> list[Fill]:
-        kept = []
-        for fill in super().storable(fills):
-            if not (fits := self._placed(fill)[1]).all():
-                gaps = counted(int((~fits).sum()), "gap")
-                finding = f"{self.names[fill.position]}: {gaps} stayed empty"
-                guess = Guess(finding, "the column's type cannot hold the fill", notable=True)
-                self.guesses = tuple(dict.fromkeys((*self.guesses, guess)))
-                fill = replace(fill, rows=fill.rows[fits], values=fill.values[fits])
-            kept.append(fill)
-        return super().storable(kept)
+    def _fits(self, fill: Fill) -> Bools:
+        return self._placed(fill)[1]
 
     def place(self, row: int) -> str:
         return f"row {self.rows_before + row + 1}"

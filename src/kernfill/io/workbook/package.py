@@ -52,12 +52,9 @@ class Package:
         main = [part for kind, part in self.links("").values() if kind == "officeDocument"]
         self._workbook = next(iter(main), self._names.get("xl/workbook.xml", ""))
         if not self._workbook.endswith(".xml") or b"sheets" not in self.read(self._workbook):
-            opendocument = "content.xml" in self._names
             raise InputError(
-                f"{source} is an OpenDocument file: save it as xlsx or CSV"
-                if opendocument
-                else f"{source} is a zip archive but not an xlsx workbook: unpack it, "
-                "or save the table as xlsx or CSV"
+                f"{source} is a zip archive but not an xlsx workbook: unpack it, or save the table "
+                "as xlsx or CSV"
             )
         if len(self._names) < len(members) or self._zip.testzip() is not None:
             raise zipfile.BadZipFile("a part is repeated or fails its checksum")

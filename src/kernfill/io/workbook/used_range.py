@@ -9,6 +9,7 @@ from kernfill.arrays import Ints
 from kernfill.data.column import Guess
 from kernfill.errors import InputError
 from kernfill.io import limits
+from kernfill.io.grid import wanted_sheets
 from kernfill.io.options import ReadOptions
 from kernfill.io.workbook.markup import Markup, area, column_letters
 from kernfill.io.workbook.package import Package, Worksheet
@@ -133,14 +134,8 @@ def _chosen(
     source: str, package: Package, wanted: str | None
 ) -> tuple[Worksheet, Markup, list[Guess]]:
     """Unless one is `wanted`, the first visible worksheet that holds a table."""
-    sheets = package.worksheets
-    names = ", ".join(repr(sheet.name) for sheet in sheets)
-    if wanted is not None:
-        named = [sheet for sheet in sheets if sheet.name.lower().strip() == wanted.lower().strip()]
-        numbered = [sheet for number, sheet in enumerate(sheets, 1) if str(number) == wanted]
-        if not named + numbered:
-            raise InputError(f"{source} has no sheet {wanted!r}: give --sheet one of {names}")
-        sheets = (named + numbered)[:1]
+    titles = wanted_sheets(source, [sheet.name for sheet in package.worksheets], wanted)
+    sheets = [sheet for sheet in package.worksheets if sheet.name in titles]
     chosen = None
     for sheet in sorted(sheets, key=lambda sheet: sheet.hidden):
         markup = Markup(package.read(sheet.part))
@@ -152,6 +147,6 @@ def _chosen(
             break
     if chosen is None:
         raise InputError(f"{source} is empty: it needs a header and at least one row")
-    reason = f"it is the first of {names} to hold a table"
+    reason = f"it is the first of {', '.join(map(repr, titles))} to hold a table"
     guess = Guess(f"the sheet is {chosen[0].name!r}", reason, "--sheet", notable=True)
     return *chosen, [guess] * (len(sheets) > 1)

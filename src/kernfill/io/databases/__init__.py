@@ -1,0 +1,1 @@
+"""Tables in a database: SQLite and DuckDB files, and servers that SQLAlchemy reaches."""
