@@ -15,6 +15,8 @@ from kernfill.storable import stored
 
 Holds = Literal["number", "date", "boolean", "text", "nothing"]
 
+DURATION, CLOCK = "a duration", "a time of day"
+
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[-+=@](?![-+]*$|[\d.,]+(?:[eE][-+]?\d+)?%?$)")
@@ -83,6 +85,10 @@ class Column:
     dates without a time), or None when any float will do."""
     limits: Limits | None = None
     guesses: tuple[Guess, ...] = ()
+    unit: str = ""
+    """What stands beside the numbers, such as %; `DURATION` or `CLOCK` where they are seconds."""
+    gap_numbers: tuple[float, ...] = ()
+    """The numbers that the user named as gaps, which no fill may be."""
 
 
 @dataclass(frozen=True, eq=False)

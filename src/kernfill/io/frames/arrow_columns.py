@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kernfill.arrays import Bools, Ints
-from kernfill.data.column import Column, Fill, Holds
+from kernfill.data.column import DURATION, Column, Fill, Holds
 from kernfill.io.cells.dates import date_step
 from kernfill.io.cells.distinct import Cells, factorize, frozen
 from kernfill.io.cells.formats import ColumnFormat
@@ -80,7 +80,12 @@ def typed_reading(name: str, array: Any, options: ReadOptions) -> Reading:
     step = date_step(values) if dtype.kind == "M" else 1.0 if dtype.kind in "iub" else None
     if np.isnan(values).all():
         holds, step = "nothing", None
-    return Reading(Column(name, holds, values, gaps, step=step), ColumnFormat(holds))
+    unit = DURATION if dtype.kind == "m" else ""
+    named_gaps = tuple(
+        token_numbers(tokens_for(name, options.na + options.not_applicable)).tolist()
+    )
+    column = Column(name, holds, values, gaps, step=step, unit=unit, gap_numbers=named_gaps)
+    return Reading(column, ColumnFormat(holds))
 
 
 @dataclass(frozen=True, eq=False)
