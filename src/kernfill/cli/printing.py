@@ -25,7 +25,7 @@ def summarise(
     flags: Flags, headline: str, imputer: Imputer[Any], notes: Sequence[Guess], **facts: Any
 ) -> None:
     """Tell a person on stderr; with `--json`, tell a script on stdout."""
-    grades, learner = imputer.grades, imputer.validated.learner
+    grades, learner = imputer.scores, imputer.validated.learner
     if flags["json"]:
         scores = [asdict(grade) for grade in grades]
         print_json({**facts, "learner": learner, "scores": scores, "notes": list(map(str, notes))})
