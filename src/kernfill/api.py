@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -476,7 +477,8 @@ def _fill_partition(partition: Any, model: Model) -> Any:
 
 def _written(run: Run, fills: Sequence[Fill]) -> Any:
     written = run.sheet.filled(fills)
-    return as_frame(run.sheet, fills) if isinstance(written, bytes) else written
+    stored = isinstance(written, bytes | dict | partial)  # a file, a folder, a database's table
+    return as_frame(run.sheet, fills) if stored else written
 
 
 def _frame(table: CellsTable) -> "pd.DataFrame":

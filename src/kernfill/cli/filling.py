@@ -5,12 +5,14 @@ from importlib.resources import files
 from pathlib import Path
 
 from kernfill import api
-from kernfill.cli import destinations, streaming
+from kernfill.cli import databases, destinations, streaming
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
 from kernfill.cli.flags import Flags
 from kernfill.cli.printing import csv_pieces, filled_count, summarise
 from kernfill.errors import InputError, Note, counted
+from kernfill.io.databases.addresses import is_url
+from kernfill.io.whole import whole_folder
 from kernfill.model.choices import checked_level, whole_number
 from kernfill.model.file import model_bytes
 from kernfill.model.imputer import Run
@@ -90,6 +92,8 @@ def demo(flags: Flags) -> None:
 
 
 def _checked_output(file: str, flags: Flags) -> str:
+    if is_url(file):
+        return databases.checked_output(file, flags)
     stem, suffix = destinations.split_name(file)
     output: str = flags["output"] or (STANDARD if file == STANDARD else f"{stem}.filled{suffix}")
     if flags["draws"] is not None:
@@ -102,7 +106,12 @@ def _checked_output(file: str, flags: Flags) -> str:
     destinations.check_csv(flags["cells"])
     outputs = [output, flags["cells"], flags["report"], STANDARD if flags["json"] else None]
     inputs = [file, flags["model"], *given_flags.side_files(flags)]
-    destinations.check(outputs, inputs, folder=bool(flags["draws"]) or Path(file).is_dir())
+    destinations.check(outputs, inputs, folder=bool(flags["draws"]) or destinations.is_folder(file))
+    if flags["draws"]:
+        if destinations.is_folder(file):
+            raise InputError(f"{file} is a folder, which rules out --draws: give one file")
+        present = (path.name for path in Path(output).glob("draw-*"))
+        destinations.check_folder(output, _draw_names(file, flags["draws"]), inputs, present)
     return output
 
 
@@ -114,12 +123,14 @@ def _check_blanks(lists_facts: bool, flags: Flags) -> None:
         )
 
 
-def _write_draws(run: Run, file: str, folder: str, count: int, resources: Resources) -> int:
+def _draw_names(file: str, count: int) -> list[str]:
     suffix = destinations.split_name(file)[1] or ".csv"
-    names = [f"draw-{at + 1:0{max(2, len(str(count)))}}{suffix}" for at in range(count)]
-    destinations.check([str(Path(folder, name)) for name in names if Path(folder).is_dir()], [file])
-    with destinations.filling_folder(folder, names, "draw-*"):
-        draws = run.draws(count, resources)
-        for name, fills in zip(names, draws, strict=True):
-            destinations.write(str(Path(folder, name)), run.sheet.filled(fills))
+    return [f"draw-{at + 1:0{max(2, len(str(count)))}}{suffix}" for at in range(count)]
+
+
+def _write_draws(run: Run, file: str, folder: str, count: int, resources: Resources) -> int:
+    draws = run.draws(count, resources)
+    with whole_folder(folder) as write:
+        for name, fills in zip(_draw_names(file, count), draws, strict=True):
+            write(name, run.sheet.filled(fills))
     return filled_count(draws[0])

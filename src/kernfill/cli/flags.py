@@ -23,7 +23,7 @@ _GUESSED = ("time", "group", "place", "rules")
 
 
 def reading(flags: Flags) -> ReadOptions:
-    names = (*_READING, "date_order", "header_line")
+    names = (*_READING, "date_order", "header_line", "table")
     return ReadOptions(**{name: flags[name] for name in names if name in flags})
 
 

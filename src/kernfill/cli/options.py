@@ -95,6 +95,7 @@ reading = _group(
     ("--not-applicable", "TOKEN...", "A token for cells to leave alone."),
     ("--keep", "TOKEN...", "A label that only looks like a gap."),
     ("--sheet", "NAME", "The worksheet of a workbook."),
+    ("--table", "NAME", "The table of a database, which is a file or a SQLAlchemy URL."),
     ("--separator", "MARK", "Such as ';' or tab."),
     ("--encoding", "NAME", "Such as utf-8 or cp1252."),
     ("--decimal", "point|comma", "The decimal mark."),

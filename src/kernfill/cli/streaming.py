@@ -22,9 +22,10 @@ from kernfill.data.windows import Window, windows
 from kernfill.errors import InputError, counted
 from kernfill.io import ReadOptions, filled_chunks, read_chunks
 from kernfill.io.chunks import measure
+from kernfill.io.databases.addresses import is_url
 from kernfill.io.folder import Folder, list_folder, parquet_files
 from kernfill.io.sheet import Size, SourceSheet
-from kernfill.io.sources import reading_errors
+from kernfill.io.sources import reading_errors, server_table
 from kernfill.io.whole import whole_folder
 from kernfill.model.cells import CellsTable, joined
 from kernfill.model.inputs import reading_as_declared
@@ -47,7 +48,7 @@ def applies(file: str, flags: Flags, model: api.Model | None, resources: Resourc
         return False
     if destinations.is_folder(file):
         return True
-    size = _size(file, resources)
+    size = _size(file, given_flags.reading(flags), resources)
     return bool(size and _memory(size, _MEMORY_A_CELL) > resources.memory)
 
 
@@ -56,7 +57,7 @@ def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
     if not applies(file, flags, None, resources):
         return given_flags.relation(file, flags)
     reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
-    most_rows = _most_rows(file, resources)
+    most_rows = _most_rows(file, reading, resources)
     if (related := _related(file, flags, reading, resources)) is not None:
         return related
     sample = sample_rows(file, _chunks(file, reading, resources), most_rows, flags["seed"] or 0)
@@ -72,7 +73,9 @@ def _related(
     file: str, flags: Flags, reading: ReadOptions, resources: Resources
 ) -> api.Relation | None:
     """The first rows, unbroken, if they are related by a time, groups or a place."""
-    own, _, after = next(windows(_chunks(file, reading, resources), _most_rows(file, resources)))
+    own, _, after = next(
+        windows(_chunks(file, reading, resources), _most_rows(file, reading, resources))
+    )
     options = given_flags.method(flags) | given_flags.cost(resources)
     declared = any(flags.get(name) for name in ("time", "group", "place", "longest_gap"))
     count = len(own)
@@ -112,13 +115,15 @@ def fill(
         report = api.report_bytes(model, run) if flags["report"] else None
     saved = api.saved(model)
     # A window as long as the fitted one is known to fit the memory, and was validated.
-    most_rows = _most_rows(file, resources)
+    most_rows = _most_rows(file, given_flags.reading(flags), resources)
     most_rows = min(most_rows, max(len(saved.imputer.dataset.targets), most_rows // 8))
     reading = saved.imputer.reading(saved.reading(given_flags.reading(flags)))
     with tempfile.TemporaryFile(dir=_beside(flags["cells"] or output)) as cells:
         stream = _Stream(model, resources, flags, cells if flags["cells"] else None)
         chunks = stream.with_fills(partial(_chunks, file, reading, resources), most_rows)
-        if folder is None:
+        if is_url(file):
+            server_table(file, reading).write(chunks, output)
+        elif folder is None:
             destinations.write(output, _pieces(chunks, output))
         else:
             with whole_folder(output) as write:
@@ -126,9 +131,7 @@ def fill(
                     write(str(part), _pieces(own, output))
                 for name in folder.copied:
                     write(name, Path(file, name).read_bytes())
-            if folder.others:
-                finding = f"{', '.join(folder.others[:3])}: not Parquet, so neither read nor copied"
-                notes.append(Guess(finding, notable=True))
+            notes += folder.guesses
         if flags["cells"]:
             cells.seek(0)
             destinations.write(flags["cells"], iter(partial(cells.read, 2**20), b""))
@@ -217,28 +220,28 @@ def _beside(output: str) -> Path | None:
     return path if path.is_dir() else path.parent
 
 
-def _size(file: str, resources: Resources) -> Size | None:
+def _size(file: str, reading: ReadOptions, resources: Resources) -> Size | None:
     """None for what can be read only once, or only whole."""
     with reading_errors(file):
-        if file == STANDARD or not (Path(file).is_file() or Path(file).is_dir()):
+        if file == STANDARD or not (is_url(file) or Path(file).is_file() or Path(file).is_dir()):
             return None
-    return measure(file, enough=resources.memory // _MEMORY_A_BYTE)
+    return measure(file, resources.memory // _MEMORY_A_BYTE, reading)
 
 
 def _memory(size: Size, a_cell: int) -> int:
     return max(size.bytes * _MEMORY_A_BYTE, size.cells * a_cell)
 
 
-def _row_memory(file: str, resources: Resources) -> int:
-    size = _size(file, resources)
+def _row_memory(file: str, reading: ReadOptions, resources: Resources) -> int:
+    size = _size(file, reading, resources)
     assert size is not None
     return max(1, _memory(size, _MEMORY_A_SAMPLED_CELL) // max(size.rows, 1))
 
 
-def _most_rows(file: str, resources: Resources) -> int:
-    return max(1, resources.memory // _row_memory(file, resources))
+def _most_rows(file: str, reading: ReadOptions, resources: Resources) -> int:
+    return max(1, resources.memory // _row_memory(file, reading, resources))
 
 
 def _chunks(file: str, reading: ReadOptions, resources: Resources) -> Iterator[SourceSheet]:
-    rows = resources.memory // max(_row_memory(file, resources), _LEAST_MEMORY_A_CHUNK_ROW)
+    rows = resources.memory // max(_row_memory(file, reading, resources), _LEAST_MEMORY_A_CHUNK_ROW)
     return read_chunks(file, reading, int(np.clip(rows, *_CHUNK_ROWS)))

@@ -20,6 +20,7 @@ from kernfill.data.declared import Declared
 from kernfill.data.rules import RuleOptions
 from kernfill.errors import InputError
 from kernfill.estimators.base import as_input_error
+from kernfill.estimators.dtypes import in_dtypes
 from kernfill.kernels import Kernel
 
 
@@ -77,6 +78,7 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
     def fit(self, X: Any, y: Any = None) -> Self:
         frame = self._frame(X, reset=True)
         self._names = [str(name) for name in frame.columns]
+        self._no_rows = frame.head(0).to_native()
         ignored = [self.ignore] if isinstance(self.ignore, str | int) else self.ignore
         ignore = [self._name(column) for column in (() if ignored is None else ignored)]
         gaps = _gaps(frame)
@@ -119,6 +121,7 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
             if gaps[:, position].any():
                 places = np.flatnonzero(gaps[:, position]).tolist()
                 filled = filled.with_columns(filled[:, position].scatter(places, constant))
+        filled = nw.from_native(in_dtypes(filled.to_native(), self._no_rows), eager_only=True)
         names = self.get_feature_names_out()[self.n_features_in_ :]
         flags = [
             nw.new_series(name, gaps[:, position], nw.Boolean, backend=filled.implementation)

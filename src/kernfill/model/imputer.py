@@ -221,13 +221,16 @@ class Run:
         return self.pivoted or self.sheet
 
     def fills(self, resources: Resources) -> list[Fill]:
-        return self.imputer.fills(self.view, self.queries, resources)
+        return self.sheet.storable(self.imputer.fills(self.view, self.queries, resources))
 
     def draws(self, count: int, resources: Resources) -> list[list[Fill]]:
         return self.imputer.draws(self.view, self.queries, count, resources)
 
     def cells(self, level: float, resources: Resources) -> CellsTable:
-        return self.imputer.cells(self.queries, level, resources)
+        table = self.imputer.cells(self.queries, level, resources)
+        if self.imputer.shape != "table":
+            return table
+        return {**table, "row": self.sheet.row_numbers(table["row"] - 1)}
 
     def notes(self) -> list[Guess]:
         """What every run mentions: doubtful guesses, gaps that stay, and cells not used."""

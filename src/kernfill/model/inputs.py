@@ -12,7 +12,9 @@ from kernfill.errors import InputError
 from kernfill.io import ReadOptions
 from kernfill.io.adapters import (
     graph_description,
+    grid_sheet,
     is_a,
+    is_grid,
     matrix_sheet,
     side_sheet,
     sparse_sheet,
@@ -85,6 +87,8 @@ def described(
         data = data.compute()
     if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
         sheet, description = sparse_sheet(data, description)
+    elif is_grid(data):
+        sheet, description = grid_sheet(data, description, reading)
     elif description.matrix:
         sheet = matrix_sheet(data, reading, description.keys)
     else:

@@ -21,7 +21,7 @@ from kernfill.data.spaces import Binary, Vector
 from kernfill.data.values import SetValues
 from kernfill.errors import InputError, KernfillWarning, counted
 from kernfill.io import ReadOptions
-from kernfill.io.adapters import is_a, matrix_sheet, sparse_sheet
+from kernfill.io.adapters import grid_sheet, is_a, is_grid, matrix_sheet, sparse_sheet
 from kernfill.learners.base import Estimate
 from kernfill.learners.links.candidates import Possible
 from kernfill.learners.registry import MARGIN_LEARNERS
@@ -150,6 +150,8 @@ class RelationImputer(Imputer[Listing]):
         if is_a(data, "scipy.sparse", "sparray", "spmatrix"):
             like = Description(layout.keys, layout.value_columns, absent_zero=self.lists_facts)
             return sparse_sheet(data, like)[0]
+        if is_grid(data):
+            return grid_sheet(data, Description(layout.keys), self.reading(options))[0]
         if layout.form == "matrix":
             return matrix_sheet(data, self.reading(options), layout.keys)
         return super().read(data, options)

@@ -75,14 +75,13 @@ class TableImputer(Imputer[Rows]):
         if not self.codings:
             return replace(self, seed=settings.seed)
         deduction = Deduction.of(self.schema.rulebook, self.rows)
-        table, gaps, measured = self.dataset, deduction.left.gaps, np.isfinite(self.rows.codes)
+        table, gaps = self.dataset, deduction.left.gaps
         if self.rows.limits:
             # One round of expectation-maximisation: a rough fit places the cells past a limit.
             quick = replace(settings, effort="quick")
-            rough = pipeline.fit(self, table, np.zeros_like(gaps), quick, resources, measured)
+            rough = self._fit(table, np.zeros_like(gaps), quick, resources)
             table = rough.inputs(self.rows, resources)
-        fitted = pipeline.fit(self, table, gaps, settings, resources, measured)
-        fitted = fitted._without_idle_texts()
+        fitted = self._fit(table, gaps, settings, resources)._without_idle_texts()
         grades = tuple(
             deduction.graded(own, at, PRIOR_CELLS) for at, own in enumerate(fitted.validated.grades)
         )
@@ -95,6 +94,21 @@ class TableImputer(Imputer[Rows]):
             return self
         rows = replace(self.rows, texts=tuple(own for own in self.rows.texts if own.name in used))
         return replace(self, schema=replace(self.schema, texts=used), rows=rows)
+
+    def _fit(self, table: Table, gaps: Bools, settings: Settings, resources: Resources) -> Self:
+        """Without the blank rows, which would shift the folds and so every fill a little."""
+        measured, used = np.isfinite(self.rows.codes), self.rows.informative | self.rows.wanted
+        if used.any(axis=1).all():
+            return pipeline.fit(self, table, gaps, settings, resources, measured)
+        kept = np.flatnonzero(used.any(axis=1))
+        codes, texts = table.codes[kept], table.texts_of(kept)
+        table = replace(table, codes=codes, structure=table.structure[kept], texts=texts)
+        fitted = pipeline.fit(self, table, gaps[kept], settings, resources, measured[kept])
+        targets = tuple(
+            replace(own, held_out=replace(own.held_out, rows=kept[own.held_out.rows]))
+            for own in fitted.validated.targets
+        )
+        return replace(fitted, validated=replace(fitted.validated, targets=targets))
 
     def slack_groups(self, own: Rows, labels: Ints) -> Ints:
         shape = len(own.codes), len(self.schema.columns)
