@@ -23,6 +23,8 @@ class Variable:
     coding: Coding
     precision: float = 0.0
     """What the observed values were rounded to. A frame's floats have this, though no `step`."""
+    reach: tuple[float, float] | None = None
+    """In place of the bounds and the levels that were guessed, to see what a rule would demand."""
 
     @property
     def name(self) -> str:
@@ -54,14 +56,14 @@ class Variable:
         labels, space = self.coding.labels, self.coding.space
         if labels is not None:
             return np.array(labels if self.numeric else range(len(labels)), dtype=np.float64)
-        return self.coding.to_values(space.points) if isinstance(space, Ordinal) else None
+        return space.points if isinstance(space, Ordinal) and self.reach is None else None
 
     @cached_property
     def step(self) -> float:
         """What values are rounded to; 0 where any float will do."""
         space = self.coding.space
-        if self.points is not None:
-            whole = bool(np.all(self.points == np.rint(self.points)))
+        if (points := space.points if isinstance(space, Ordinal) else self.points) is not None:
+            whole = bool(np.all(points == np.rint(points)))
             return 1.0 if whole else self.coding.step or 0.0
         if isinstance(space, Date):
             return space.step
@@ -69,6 +71,8 @@ class Variable:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
+        if self.reach is not None:
+            return self.reach
         if self.points is not None:
             return float(self.points.min()), float(self.points.max())
         low, high = self.inward(*np.array(self.coding.bounds))

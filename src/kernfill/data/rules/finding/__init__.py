@@ -18,16 +18,47 @@ from kernfill.data.rules.parsing import parse_rule
 from kernfill.data.rules.rulebook import Rule, Rules
 from kernfill.data.rules.statements import RowRule, RunningTotal, Statement
 from kernfill.data.rules.variables import Variable, measured_precision, variables_of
+from kernfill.data.rules.widening import implied_values, stated_values, widened
 from kernfill.data.structure import Structure
+
+
+def ruled(
+    codings: Sequence[Coding], codes: Floats, structure: Structure, options: RuleOptions
+) -> tuple[Sequence[Coding], Rules]:
+    """The rules of `codes` (rows by codings), and the codings with room for what they demand."""
+
+    def make_room(variables: Sequence[Variable], values: dict[int, list[float]]) -> bool:
+        nonlocal codings, codes
+        changed = {at: widened(variables[at], own) for at, own in values.items() if own}
+        if changed := {at: own for at, own in changed.items() if own is not codings[at]}:
+            codings, codes = [changed.get(at, own) for at, own in enumerate(codings)], codes.copy()
+            for at, coding in changed.items():
+                codes[:, at] = coding.to_codes(variables[at].values(codes[:, at]))
+        return bool(changed)
+
+    variables = tuple(map(Variable, codings))
+    declared = [parse_rule(text, variables) for text in options.declared]
+    make_room(variables, stated_values([own for own in declared if isinstance(own, RowRule)]))
+    rules = rules_of(codings, codes, structure, options)
+    book = rules.about(codings)
+    with np.errstate(all="ignore"):
+        implied = implied_values([own for _, own in book.row_rules], book.variables, codes)
+    if make_room(book.variables, implied):
+        rules = rules_of(codings, codes, structure, options)
+    return codings, rules
+
+
+def _measured(codings: Sequence[Coding], codes: Floats) -> tuple[Variable, ...]:
+    spaced = codes[:: max(1, len(codes) // (10 * SAMPLED_ROWS))]
+    return variables_of(codings, list(map(measured_precision, map(Variable, codings), spaced.T)))
 
 
 def rules_of(
     codings: Sequence[Coding], codes: Floats, structure: Structure, options: RuleOptions
 ) -> Rules:
     """Of `codes`, rows by codings."""
-    spaced = codes[:: max(1, len(codes) // (10 * SAMPLED_ROWS))]
-    precisions = tuple(map(measured_precision, map(Variable, codings), spaced.T))
-    variables = variables_of(codings, precisions)
+    variables = _measured(codings, codes)
+    precisions = tuple(variable.precision for variable in variables)
     rules, pairings = declared_rules(options.declared, variables, codes), []
     if codes.size:
         observed = Observed(variables, codes, structure)
@@ -53,7 +84,10 @@ def _found(observed: Observed, declared: Sequence[Rule], rows_alone: bool) -> li
     known = [own for own in said([*declared, *rules]) if isinstance(own, RowRule)]
     rules += new(find_orders(observed, [own.claim.columns for own in known if not own.condition]))
     constraints = [own.constraint for own in known if not own.skipped]
-    rules += new(find_implications(observed, constraints, skips=not rows_alone))
+    # A column that the user has a rule about is not one to leave empty unasked.
+    spoken = {at for own in said(declared) if isinstance(own, RowRule) for at in own.claim.columns}
+    skippable = set() if rows_alone else set(observed.varying) - spoken
+    rules += new(find_implications(observed, constraints, skippable))
     return rules if rows_alone else rules + new(find_totals(observed))
 
 

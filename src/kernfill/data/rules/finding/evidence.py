@@ -18,6 +18,7 @@ from kernfill.data.rules.propagation import where_possible
 from kernfill.data.rules.sequence import RowSequence
 from kernfill.data.rules.statements import RowRule
 from kernfill.data.rules.variables import Variable
+from kernfill.data.rules.widening import with_open_tails
 from kernfill.data.structure import Structure
 from kernfill.errors import InputError
 
@@ -60,6 +61,11 @@ class Observed:
         return [at for at, own in enumerate(self.variables) if varies[at] and uses[own.name] == 1]
 
     @cached_property
+    def opened(self) -> list[Variable]:
+        """A row does not break a rule by needing a value just beyond those that were seen."""
+        return list(map(with_open_tails, self.variables, self.sample.T))
+
+    @cached_property
     def sequence(self) -> RowSequence:
         return RowSequence.of(self.structure, len(self.codes))
 
@@ -71,7 +77,7 @@ class Observed:
             return None
         assert isinstance(rule, RowRule)
         tables = [self.sample, self.codes] if len(self.codes) > SAMPLED_ROWS else [self.codes]
-        holds = all(where_possible(rule.constraint, self.variables, own).all() for own in tables)
+        holds = all(where_possible(rule.constraint, self.opened, own).all() for own in tables)
         return rule if holds else None
 
     def complete(self, columns: Sequence[int] | Ints) -> Bools:

@@ -124,7 +124,7 @@ def _is_no_accident(observed: Observed, formula: _Formula, among: int) -> bool:
         picks = np.tile(rng.integers(len(rows), size=(_SHUFFLED_ROWS, 1)), len(columns))
         picks[:, shuffled] = rng.integers(len(rows), size=picks[:, shuffled].shape)
         table[:, columns] = np.take_along_axis(rows, picks, axis=0)
-        passing = where_possible(formula.equation, observed.variables, table)
+        passing = where_possible(formula.equation, observed.opened, table)
         return float((passing.sum() + 1) / (_SHUFFLED_ROWS + 1))
 
     dates = sum(observed.variables[column].dated for column in columns)

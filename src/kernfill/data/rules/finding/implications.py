@@ -1,7 +1,7 @@
 """Finding "if this label, then that value", and questions that a label skips."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,14 +83,15 @@ class _Candidate:
         )
 
 
-def find_implications(observed: Observed, known: Sequence[Condition], *, skips: bool) -> list[Rule]:
+def find_implications(
+    observed: Observed, known: Sequence[Condition], skippable: Collection[int]
+) -> list[Rule]:
     """Those that do not follow from the `known` rules."""
     candidates = list(dict.fromkeys(_candidates(observed)))
     values = [own for own in candidates if np.isfinite(own.value)]
     rules = _value_rules(observed, values, list(known))
-    if skips:
-        rules += _skip_rules(observed, [own for own in candidates if np.isinf(own.value)])
-    return rules
+    skips = [own for own in candidates if np.isinf(own.value) and own.target in skippable]
+    return rules + _skip_rules(observed, skips)
 
 
 def _candidates(observed: Observed) -> Iterator[_Candidate]:
