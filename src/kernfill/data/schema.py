@@ -15,7 +15,7 @@ from kernfill.data.declared import Declared, coding_for, position_of
 from kernfill.data.guessing import LeftOut
 from kernfill.data.role_guessing import words
 from kernfill.data.roles import NO_ROLES, Roles
-from kernfill.data.rules import NO_RULES, Rulebook, RuleOptions, Rules, rule_notes, rules_of
+from kernfill.data.rules import NO_RULES, Rulebook, RuleOptions, Rules, rule_notes, ruled
 from kernfill.data.structure import INDEPENDENT, Structure
 from kernfill.data.table import Table
 from kernfill.data.text import Text, has_words
@@ -109,7 +109,10 @@ class Schema:
     def with_rules(self, sheet: Sheet, options: RuleOptions) -> "Schema":
         rows = self.read(sheet)
         structure = rows.structure if self.roles.used else self.roles.read(sheet)
-        return replace(self, rules=rules_of(self.codings, rows.codes, structure, options))
+        codings, rules = ruled(self.codings, rows.codes, structure, options)
+        wider = dict(zip(map(id, self.codings), codings, strict=True))
+        columns = tuple(wider.get(id(own), own) for own in self.columns)
+        return replace(self, columns=columns, rules=rules)
 
     def read(self, sheet: Sheet) -> Rows:
         positions = tuple(self._positions(sheet))
