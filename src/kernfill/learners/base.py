@@ -141,6 +141,8 @@ class TableFit:
     baseline: tuple[str, Sequence[Estimate]] | None = None
     """What to grade it against in place of the mean: a name, and estimates of the same cells."""
     notes: Sequence[Guess] = ()
+    common_spread: bool = False
+    """Whether a spread means the same in every column, so that they are calibrated together."""
 
     def by_target(self, data: Any, held_out: Bools) -> list[HeldOut]:
         return list(self.held_out)

@@ -62,8 +62,10 @@ class Means:
     def takes_over(self, grades: Sequence[Grade], fit: Fit) -> tuple[list[bool], Fit]:
         return [grade.loses for grade in grades], fit
 
-    def fallback(self, target: int, most: int) -> Fallback | None:
+    def fallback(self, target: int, most: int, own: Calibration) -> Fallback | None:
         seen, mean = self._seen[target], self._means[target]
+        if self._data.spaces[target].ordered:
+            return Fallback(mean, own)  # which holds the errors of the mean already
         sample = seen[at_most(np.arange(len(seen)), most)]
         space, estimate = self._data.spaces[target], constant_estimate(mean, len(sample))
         return Fallback(mean, calibrate(space, estimate, sample, seen))
@@ -120,7 +122,7 @@ class EntityBiases:
                 return [True] * len(grades), RelationFit(self._fit(self._data), own, {})
         return [False] * len(grades), fit
 
-    def fallback(self, target: int, most: int) -> Fallback | None:
+    def fallback(self, target: int, most: int, own: Calibration) -> Fallback | None:
         return None
 
 

@@ -17,8 +17,9 @@ from kernfill.model.imputer import Imputer, Target, Validated
 from kernfill.model.ranking import fact_grades
 from kernfill.model.selection import best_fit
 from kernfill.numerics.parallel import Resources
-from kernfill.uncertainty.calibration import calibrate
+from kernfill.uncertainty.calibration import Calibration, calibrate
 from kernfill.uncertainty.facts import calibrate_facts
+from kernfill.uncertainty.many_columns import calibrate_together
 from kernfill.uncertainty.summary import at_most
 
 _MOST_SEEN_VALUES = 1_000_000
@@ -66,8 +67,10 @@ def fit(
         grades[at] = replace(own, uses_baseline=beaten[at], leans_on=leans_on)
 
     tests = fitted.by_target(data, held_out)
+    done = calibrate_together(data, tests) if getattr(fitted, "common_spread", False) else {}
     targets = resources.map(
-        lambda at: _calibrated(data, at, tests[at], baseline, measured), range(len(tests))
+        lambda at: _calibrated(data, at, tests[at], baseline, measured, done.get(at)),
+        range(len(tests)),
     )
     validated = Validated(learner, fitted.predictor, tuple(targets), tuple(grades))
     guesses = (*imputer.guesses, *getattr(fitted, "notes", ()))
@@ -77,16 +80,21 @@ def fit(
 
 
 def _calibrated(
-    data: Dataset, at: int, held: HeldOut, baseline: Baseline, measured: Bools | None
+    data: Dataset,
+    at: int,
+    held: HeldOut,
+    baseline: Baseline,
+    measured: Bools | None,
+    calibration: Calibration | None,
 ) -> Target:
     space, codes = data.spaces[at], data.targets[:, at]
     seen = codes[np.isfinite(codes)]
     seen = seen[:: 1 + len(seen) // _MOST_SEEN_VALUES]
     most = min(_KEPT_CELLS, _KEPT_SCORES // space.size)
     kept = held[at_most(np.arange(len(held.rows)), most)]
-    calibration = calibrate(space, held.estimate, codes[held.rows], seen)
+    calibration = calibration or calibrate(space, held.estimate, codes[held.rows], seen)
     truth = np.where(measured is None or measured[kept.rows, at], codes[kept.rows], np.nan)
-    return Target(calibration, kept, truth, baseline.fallback(at, most))
+    return Target(calibration, kept, truth, baseline.fallback(at, most, calibration))
 
 
 def _facing_gaps(

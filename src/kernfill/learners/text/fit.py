@@ -130,7 +130,7 @@ def with_text(fit: TableFit, table: Table, settings: Settings, resources: Resour
     base = cast(TablePredictor, fit.predictor)
     model = TextModel(base, {name: corpora[name] for name in used}, columns)
     vars(model)["kernels"] = {name: kernels[name] for name in used}
-    return _TextFit(model, held_out, fit.influence, shares=shares)
+    return _TextFit(model, held_out, fit.influence, common_spread=fit.common_spread, shares=shares)
 
 
 def _chosen_rows(table: Table, settings: Settings, memory: int) -> Ints:

@@ -73,7 +73,7 @@ def _fit(table: Table, settings: Settings, resources: Resources) -> TableFit:
     tested = ((folds >= 0) & (folds < count))[np.ix_(back, coding.starts)]
     estimates = coding.estimates(means[back], spreads[back], tested)
     held_out = list(map(HeldOut, map(np.flatnonzero, tested.T), estimates))
-    return _WideFit(model, held_out, np.zeros(0))
+    return _WideFit(model, held_out, np.zeros(0), common_spread=True)
 
 
 @dataclass(frozen=True, eq=False)
