@@ -65,3 +65,20 @@ def for_gaps(grade: Grade, of_held_out: Floats, of_gaps: Floats) -> Grade:
     # Which of the two is better was measured, and is not overturned by what is only expected.
     baseline = min(baseline, model) if grade.loses else max(baseline, model)
     return replace(grade, model=model, baseline=baseline)
+
+
+def rescaled(
+    grade: Grade, held_out: Estimate, gaps: Estimate, calibration: Calibration | None
+) -> Grade:
+    """For related rows. Their held-out cells imitate the gaps in all but the size of their values
+    and errors, which moves the model's figure and its baseline's alike."""
+    if not isinstance(calibration, NumberCalibration) or not len(held_out):
+        return grade
+    space, sizes = calibration.space, []
+    for estimate in (held_out, gaps):
+        mean = expectation(space, estimate)
+        error = calibration.uncertainty(estimate) * calibration.values.deviation
+        sizes.append(np.hypot.reduce(space.misses(mean + error, mean)) / len(mean) ** 0.5)
+    ratio = abs(sizes[1] / sizes[0]) if sizes[0] else 1.0
+    factor = float(np.sqrt((len(gaps) * ratio**2 + PRIOR_CELLS) / (len(gaps) + PRIOR_CELLS)))
+    return replace(grade, model=grade.model * factor, baseline=grade.baseline * factor)

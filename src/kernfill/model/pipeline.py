@@ -11,7 +11,7 @@ from kernfill.data.dataset import Dataset
 from kernfill.learners.base import HeldOut, RelationFit
 from kernfill.learners.settings import Settings
 from kernfill.model.baselines import Baseline, baseline_for
-from kernfill.model.difficulty import expected_errors, for_gaps
+from kernfill.model.difficulty import expected_errors, for_gaps, rescaled
 from kernfill.model.grading import Grade, grade, in_own_units, strongest
 from kernfill.model.imputer import Imputer, Target, Validated
 from kernfill.model.ranking import fact_grades
@@ -103,6 +103,14 @@ def _facing_gaps(
     """The grades that the gaps can expect, which may be harder or easier than held-out cells."""
     validated = imputer.validated
     asked = imputer.sample_of_gaps(data, queries)
+    if imputer.relates_rows:
+        grades = list(validated.grades)
+        for block in imputer.predictions(asked, resources):
+            held = validated.targets[block.target].held_out.estimate
+            grades[block.target] = rescaled(
+                grades[block.target], held, block.estimate, block.calibration
+            )
+        return grades
     errors: dict[int, list[Floats]] = defaultdict(list)
     for block in imputer.predictions(asked, resources):
         theirs = baseline.of_queries(block.target, asked, block.places)

@@ -117,9 +117,10 @@ class TableImputer(Imputer[Rows]):
         return labels[:, own.positions][own.informative]
 
     def sample_of_gaps(self, data: Table, queries: Bools) -> Rows:
-        # Related rows are validated on imitations of their gaps, so their grades need no change.
-        graded = [not (grade.uses_baseline or self.relates_rows) for grade in self.validated.grades]
+        graded = [not grade.uses_baseline for grade in self.validated.grades]
         wanted = sample_of_gaps(queries & np.array(graded), data.spaces)
+        if self.relates_rows:
+            return replace(self.rows, codes=data.codes, wanted=wanted, limits={})
         texts = data.texts_of(asked := np.flatnonzero(wanted.any(axis=1)))
         return Rows(data.codes[asked], wanted[asked], {}, self.rows.positions, texts=texts)
 
