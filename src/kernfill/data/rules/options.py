@@ -1,8 +1,10 @@
 """What the user asks for in the way of rules."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from kernfill.data.rules.tokens import RuleError, tokens_of
 from kernfill.errors import InputError
 
 SYMMETRIC = "symmetric"
@@ -17,6 +19,15 @@ class RuleOptions:
     rows_alone: bool = False
     """Whether to find nothing that leaves a gap or ties rows together, as a pipeline needs."""
     symmetric: bool = False
+
+    @property
+    def names(self) -> set[str]:
+        """What may be columns in the declared rules, in lower case. Mistakes are left for later."""
+        names = set()
+        for text in self.declared:
+            with suppress(RuleError):
+                names |= {own.text.strip().lower() for own in tokens_of(text) if own.kind == "name"}
+        return names
 
     @classmethod
     def of(cls, given: object) -> "RuleOptions":

@@ -5,6 +5,7 @@ import numpy as np
 from kernfill.arrays import Floats
 from kernfill.data.column import Guess, Sheet
 from kernfill.data.labels import distinct_values, id_name, strict_key
+from kernfill.data.observations import Observations
 from kernfill.data.rules.options import NO_GUESS, SYMMETRIC
 from kernfill.errors import counted
 
@@ -40,6 +41,18 @@ def symmetry_of(sheet: Sheet) -> Guess | None:
     else:
         return None
     return Guess(f"rule: {SYMMETRIC}", reason, NO_GUESS, notable=True)
+
+
+def constant_diagonal(observed: Observations) -> Floats | None:
+    """The code that a symmetric matrix has wherever it is observed on its diagonal, if any."""
+    if observed.symmetric is None or len(observed.keys) > 2 or observed.absent_zero:
+        return None
+    first, second = observed.cells.index.T
+    own, others = observed.targets[first == second], observed.targets[first != second]
+    if len(own) < _FEWEST_NAMES or np.any(own != own[0]):
+        return None
+    usual = (np.sum((others == own[0]).all(axis=1)) + 1) / (len(others) + 1)
+    return own[0] if -len(own) * np.log(usual) > _ENOUGH_EVIDENCE else None
 
 
 def _is_a_triangle(lower: Floats, upper: Floats, diagonal: Floats) -> bool:

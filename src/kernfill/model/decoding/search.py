@@ -17,7 +17,7 @@ from kernfill.data.rules.propagation import System
 from kernfill.model.decoding.beliefs import Belief, inside
 from kernfill.model.decoding.projection import projected
 
-_TRIES = (0, 1, 12, 200, 3_000)
+_TRIES = (0, 1, 8, 40, 200, 3_000)
 """How many values a gap has been offered after each round. A whole quantity that must divide an
 amount may need many; each round costs only the rows that are still in need."""
 _TRIALS_A_BLOCK = 50_000

@@ -54,8 +54,14 @@ def find_formulas(observed: Observed) -> list[Rule]:
     extreme = ((sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST))).max(axis=0)
     columns = [at for at in columns if not extreme[at]]
     found: dict[tuple[int, ...], _Formula] = {}
-    for panel in panels(columns):
-        for terms, spellings in _candidates(observed, panel) if len(found) < _MOST_FORMULAS else ():
+    runs = list(panels(columns))
+    for at, panel in enumerate(runs):
+        # With more columns than rows the fit is too quick for a search of them all to be a small
+        # part of it. Such columns are mostly measurements, with anything derived at either end.
+        thorough = len(columns) <= len(observed.codes) or at in (0, len(runs) - 1)
+        for terms, spellings in _candidates(observed, panel, thorough):
+            if len(found) >= _MOST_FORMULAS:
+                break
             known = found.get(key := tuple(panel[terms].tolist()))
             if known and known.rank[:2] == (False, 0):
                 continue
@@ -72,7 +78,9 @@ def find_formulas(observed: Observed) -> list[Rule]:
     return rules
 
 
-def _candidates(observed: Observed, panel: Ints) -> Iterator[tuple[Ints, Iterable[Spelling]]]:
+def _candidates(
+    observed: Observed, panel: Ints, thorough: bool
+) -> Iterator[tuple[Ints, Iterable[Spelling]]]:
     """Sets of the panel's columns, each with some ways to write a formula of them."""
     variables, values = [observed.variables[at] for at in panel], observed.values[:, panel]
     names, sizes = [written_name(variable) for variable in variables], np.abs(values)
@@ -81,6 +89,8 @@ def _candidates(observed: Observed, panel: Ints) -> Iterator[tuple[Ints, Iterabl
     plain = Terms(values, halves + share * sizes + 1e-9 * np.nanstd(values, axis=0))
     for terms, text in neighbouring_sums(plain, names):
         yield terms, [Spelling(text)]
+    if not thorough:
+        return
     for terms in plain.dependent_sets():
         yield terms, sums(plain.complete(terms), [names[at] for at in terms])
     amounts = np.flatnonzero([own.coding.labels is None and not own.dated for own in variables])

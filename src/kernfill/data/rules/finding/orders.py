@@ -11,6 +11,8 @@ from kernfill.data.rules.tokens import written_name
 from kernfill.errors import counted
 
 _FIRST_LOOK = 100
+_MOST_LINKS = 100
+"""A wide table of related measurements has many orders, which are true of little but its rows."""
 _LEAST_CROSSING = 0.05
 """Two columns are in order only if this share of their values would cross when shuffled. Below it,
 they merely have different sizes."""
@@ -20,21 +22,29 @@ def find_orders(observed: Observed, formulas: Sequence[frozenset[int]]) -> list[
     """Without those that follow from others, or that lie within one of the `formulas`."""
     variables = observed.variables
     columns = [at for at in observed.varying if variables[at].coding.labels is None]
-    needed, above = ENOUGH + pairs_among(len(columns)), dict[int, set[int]]()
+    needed, above = ENOUGH + pairs_among(len(columns)), dict[int, dict[int, float]]()
     for panel in panels(columns):
         some = observed.values[:_FIRST_LOOK, panel]
         crossed = (some[:, :, None] > some[:, None, :]).any(axis=0)
-        for low, high in panel[np.argwhere(~crossed)].tolist():
-            alike = low != high and variables[low].dated == variables[high].dated
-            if alike and _evidence(observed.values[:, low], observed.values[:, high]) > needed:
-                above.setdefault(low, set()).add(high)
-    links = [
+        ranked, seen = (
+            np.sort(observed.values[:, panel], axis=0),
+            np.isfinite(observed.values[:, panel]).sum(axis=0),
+        )
+        cut = (seen * _LEAST_CROSSING / 2).astype(np.intp)
+        bottom, top = (ranked[at, np.arange(len(panel))] for at in (cut, seen - 1 - cut))
+        for low, high in panel[np.argwhere(~crossed & np.greater.outer(top, bottom))].tolist():
+            if low != high and variables[low].dated == variables[high].dated:
+                evidence = _evidence(observed.values[:, low], observed.values[:, high])
+                if evidence > needed:
+                    above.setdefault(low, {})[high] = evidence
+    direct = [
         (low, high)
-        for low, higher in sorted(above.items())
-        for high in sorted(higher.difference(*(above.get(between, ()) for between in higher)))
+        for low, higher in above.items()
+        for high in set(higher).difference(*(above.get(between, ()) for between in higher))
         if not any({low, high} <= formula for formula in formulas)
-        and observed.holding(_written(observed, [low, high]))
     ]
+    strongest = sorted(direct, key=lambda link: (-above[link[0]][link[1]], link))[:_MOST_LINKS]
+    links = [link for link in sorted(strongest) if observed.holding(_written(observed, link))]
     rules = []
     for chain in _chains(links):
         rows = min(int(observed.complete(chain[at : at + 2]).sum()) for at in range(len(chain) - 1))
