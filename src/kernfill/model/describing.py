@@ -12,7 +12,7 @@ from kernfill.data.declared import STRUCTURED_KINDS, position_of
 from kernfill.data.layout import Roster, key_ids, long_view
 from kernfill.data.role_guessing import RoleChoices, find_roles, may_be_time, sites_of
 from kernfill.data.roles import Roles, nested
-from kernfill.data.rules import symmetry_of
+from kernfill.data.rules import constant_diagonal, symmetry_of
 from kernfill.data.schema import Schema
 from kernfill.data.views import PlainSheet
 from kernfill.errors import InputError
@@ -87,7 +87,9 @@ def _unused(roles: Roles) -> Roles:
 
 def _no_groups(sheet: Sheet, given: Description) -> set[str]:
     named = [(name, "--type") for name in given.types] + [(n, "--ignore") for n in given.ignore]
-    return {sheet.names[position_of(sheet, *own)] for own in named}
+    in_rules = given.rules.names
+    ruled = {name for name in sheet.names if name.strip().lower() in in_rules}
+    return ruled | {sheet.names[position_of(sheet, *own)] for own in named}
 
 
 def _relation(sheet: Sheet, given: Description, *guesses: Guess) -> Run:
@@ -104,6 +106,8 @@ def _relation(sheet: Sheet, given: Description, *guesses: Guess) -> Run:
     relation = RelationImputer(
         built.layout, built.observed, blank, parts, guesses=(*guesses, *built.notes)
     )
+    if given.rules.guess:
+        relation = replace(relation, diagonal=constant_diagonal(built.observed))
     return relation.run(sheet, listing, own=True)
 
 

@@ -60,6 +60,8 @@ class RelationImputer(Imputer[Listing]):
     """(those cells, value columns): which parts are blank."""
     costs: Floats | None = None
     """(true labels, filled labels), where the user gave a loss or a value kernel."""
+    diagonal: Floats | None = None
+    """(targets,): the codes of a symmetric matrix's diagonal, where it is constant."""
 
     @property
     def keys(self) -> Sequence[str]:
@@ -138,6 +140,9 @@ class RelationImputer(Imputer[Listing]):
             codes = observed.space.decode(observed.space.embed(observed.codes[found[found >= 0]]))
             known = np.full(wanted.shape, np.nan)
             known[found >= 0] = codes.reshape(-1, len(self.codings))
+            if self.diagonal is not None:
+                first, second = cells.index.T
+                known[(first == second) & (first >= 0) & (found < 0)] = self.diagonal
         predict = partial(self.predictions, cells, resources)
         return Decoder(observed.spaces, wanted, predict, known)
 
