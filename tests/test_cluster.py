@@ -1,6 +1,8 @@
 import os
+import signal
 import socket
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -93,3 +95,26 @@ def test_row_ranges_cover_each_row_once(counts):
 
 def test_row_ranges_balance_cells():
     assert row_ranges(np.array([6, 2, 2, 2, 3, 3]), 3) == [range(1), range(1, 4), range(4, 6)]
+
+
+def test_spread_work_survives_the_loss_of_every_worker(client):
+    """With one worker, as with two that go at once, nothing holds the work that was sent."""
+    victims, killed = list(client.run(os.getpid).values()), []
+
+    def replace_workers(task, done, total):
+        while victims:
+            killed.append(victims.pop())
+            os.kill(killed[-1], signal.SIGKILL)
+
+    def work(item):
+        time.sleep(0.1)
+        return item**2, os.getpid()
+
+    found = Resources(client=client, progress=replace_workers).spread(work, range(12), "squaring")
+    assert [square for square, _ in found] == [item**2 for item in range(12)]
+    assert len(killed) == 2 and found[-1][1] not in killed
+
+
+def test_an_error_in_spread_work_reaches_the_caller(client):
+    with pytest.raises(ZeroDivisionError):
+        Resources(client=client).spread(lambda item: 1 / item, [1, 0])

@@ -34,6 +34,7 @@ from kernfill.model.imputer import Run
 from kernfill.model.inputs import Names, ReadAs, names
 from kernfill.model.migrations.pickles import from_pickle, to_pickle
 from kernfill.model.saving import Saved, load_saved
+from kernfill.model.sensitivity import Departure, Drawn
 from kernfill.numerics.parallel import Resources, blas_threads
 
 if TYPE_CHECKING:
@@ -202,11 +203,28 @@ class Model:
             run = applied(self, data, add_rows, longest_gap, past_only)
             return _written(run, run.fills(self._resources))
 
-    def sample(self, n: int, data: Any = None, *, add_rows: bool = False) -> list[Any]:
-        """`n` copies with their gaps drawn at random, for multiple imputation. See `pool`."""
+    def sample(
+        self,
+        n: int,
+        data: Any = None,
+        *,
+        add_rows: bool = False,
+        shift: Mapping[Any, Any] | None = None,
+        where: str | None = None,
+        reference: Mapping[Any, Any] | None = None,
+    ) -> list[Any]:
+        """`n` copies with their gaps drawn at random, for multiple imputation. See `pool`.
+
+        Args:
+            shift: By column, what to add to its draws; for labels, to their log odds, as in
+                `{"score": -2, "status": {"relapse": 1}}`.
+            where: A condition on the rows that are shifted, such as "arm == 'drug'".
+            reference: For jump to reference, the arm that dropouts follow: `{"arm": "placebo"}`.
+        """
+        departure = Departure(() if shift is None else (shift,), where, reference)
         with blas_threads(self._resources.jobs):
             run = applied(self, data, add_rows)
-            draws = run.draws(whole_number("n", n, least=1), self._resources)
+            draws = run.draws(whole_number("n", n, least=1), self._resources, departure)
         return [_written(run, fills) for fills in draws]
 
     def predict(
@@ -459,11 +477,11 @@ def saved(model: Model) -> Saved:
     return model._saved
 
 
-def report_bytes(model: Model, run: Run | None) -> bytes:
+def report_bytes(model: Model, run: Run | None, drawn: Drawn | None = None) -> bytes:
     from kernfill.report import report_page
 
     with blas_threads(model._resources.jobs):
-        return report_page((run or model._saved).imputer, run, model._resources)
+        return report_page((run or model._saved).imputer, run, model._resources, drawn)
 
 
 def _warn_of(notes: Sequence[Guess]) -> None:

@@ -239,6 +239,7 @@ ALL_KINDS = {
     "table-text": (lambda: products(80)[1], QUICK),
     "table-smoother": (curved_table, QUICK),
     "table-stations": (stations, {"time": "step", "place": ["x", "y"], **QUICK}),
+    "table-low": (small_table, {"missing": "low", **QUICK}),
     "table-scales": (scaled_table, QUICK),
     "table-groups": (lambda: patients()[1], {"group": "patient", "time": "visit", **QUICK}),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),

@@ -51,7 +51,9 @@ def inspect(file: str, **flags: Any) -> None:
 @click.option(
     "--draws", type=int, metavar="N", help="Write N random completions to the folder OUT."
 )
+@click.option("--stacked", is_flag=True, help="Write them to one CSV file, as R's mice does.")
 @options.level
+@options.sensitivity
 @options.shape
 @options.structure
 @options.in_time
@@ -82,6 +84,31 @@ def fit(file: str, **flags: Any) -> None:
     from kernfill.cli.filling import fit
 
     fit(file, flags)
+
+
+@kernfill.command()
+@click.argument("file")
+@click.option("--formula", required=True, metavar="TEXT", help='Such as "y ~ arm + base".')
+@click.option("--family", default="gaussian", metavar="NAME", help="Or binomial, or poisson.")
+@click.option("--draws", type=int, metavar="N", help="How many copies; by default 20.")
+@click.option("--add-rows", is_flag=True, help="Also draw the visits that have no row.")
+@click.option("--level", default=0.95, help="The coverage of the confidence intervals.")
+@click.option("-o", "--output", metavar="TABLE.csv", help="Also write the table to a file.")
+@click.option("--plot", metavar="P.png", help="Draw the tipping point of --shift COL=LOW..HIGH.")
+@options.sensitivity
+@options.shape
+@options.structure
+@options.reading
+@options.method
+@options.running
+def pool(file: str, **flags: Any) -> None:
+    """Run a regression on random copies of FILE, and pool the results by Rubin's rules.
+
+    FILE has gaps, or holds the copies that `fill --draws` saved. A group gets a random intercept.
+    """
+    from kernfill.cli.pooling import pool
+
+    pool(file, flags)
 
 
 @kernfill.command()

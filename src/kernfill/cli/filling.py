@@ -5,19 +5,16 @@ from importlib.resources import files
 from pathlib import Path
 
 from kernfill import api
-from kernfill.cli import databases, destinations, streaming
+from kernfill.cli import databases, destinations, drawing, streaming
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
 from kernfill.cli.flags import Flags
 from kernfill.cli.printing import csv_pieces, filled_count, summarise
 from kernfill.errors import InputError, Note, counted
 from kernfill.io.databases.addresses import is_url
-from kernfill.io.whole import whole_folder
-from kernfill.model.choices import checked_level, whole_number
+from kernfill.model.choices import checked_level
 from kernfill.model.file import model_bytes
-from kernfill.model.imputer import Run
 from kernfill.model.inputs import ReadAs
-from kernfill.numerics.parallel import Resources
 
 
 def fill(file: str, flags: Flags) -> None:
@@ -45,10 +42,12 @@ def fill(file: str, flags: Flags) -> None:
         extras: dict[str, bytes] = {}
         if flags["cells"]:
             extras[flags["cells"]] = b"".join(csv_pieces(run.cells(level, resources)))
+        drawn = drawing.drawn(run, flags, resources) if flags["draws"] else None
         if flags["report"]:
-            extras[flags["report"]] = api.report_bytes(model, run)
-        if flags["draws"]:
-            count = _write_draws(run, file, output, flags["draws"], resources)
+            extras[flags["report"]] = api.report_bytes(model, run, drawn)
+        if drawn:
+            count = filled_count(drawn.copies[0])
+            drawing.write(run.sheet, drawn.copies, file, output, flags)
             headline = f"Drew {counted(count, 'gap')} {flags['draws']:,} times: {output}"
         else:
             fills = run.fills(resources)
@@ -92,26 +91,23 @@ def demo(flags: Flags) -> None:
 
 
 def _checked_output(file: str, flags: Flags) -> str:
+    drawing.check_flags(flags)
     if is_url(file):
         return databases.checked_output(file, flags)
     stem, suffix = destinations.split_name(file)
     output: str = flags["output"] or (STANDARD if file == STANDARD else f"{stem}.filled{suffix}")
     if flags["draws"] is not None:
-        whole_number("--draws", flags["draws"], least=1)
-        output = flags["output"] or f"{stem}.draws"
-        if output == STANDARD or (file == STANDARD and not flags["output"]):
-            raise InputError("draws are several files: give a folder for them with -o DIR")
+        output = drawing.destination(file, flags)
     else:
         destinations.check_same_format(file, output)
     destinations.check_csv(flags["cells"])
     outputs = [output, flags["cells"], flags["report"], STANDARD if flags["json"] else None]
     inputs = [file, flags["model"], *given_flags.side_files(flags)]
-    destinations.check(outputs, inputs, folder=bool(flags["draws"]) or destinations.is_folder(file))
-    if flags["draws"]:
-        if destinations.is_folder(file):
-            raise InputError(f"{file} is a folder, which rules out --draws: give one file")
+    several = bool(flags["draws"]) and not flags["stacked"]
+    destinations.check(outputs, inputs, folder=several or destinations.is_folder(file))
+    if several:
         present = (path.name for path in Path(output).glob("draw-*"))
-        destinations.check_folder(output, _draw_names(file, flags["draws"]), inputs, present)
+        destinations.check_folder(output, drawing.file_names(file, flags["draws"]), inputs, present)
     return output
 
 
@@ -121,16 +117,3 @@ def _check_blanks(lists_facts: bool, flags: Flags) -> None:
             "a list of facts has no blank to fill: add --cells FILE for the probability of every "
             "unlisted fact, or run `kernfill fit` and then `kernfill predict --top K --per KEY`"
         )
-
-
-def _draw_names(file: str, count: int) -> list[str]:
-    suffix = destinations.split_name(file)[1] or ".csv"
-    return [f"draw-{at + 1:0{max(2, len(str(count)))}}{suffix}" for at in range(count)]
-
-
-def _write_draws(run: Run, file: str, folder: str, count: int, resources: Resources) -> int:
-    draws = run.draws(count, resources)
-    with whole_folder(folder) as write:
-        for name, fills in zip(_draw_names(file, count), draws, strict=True):
-            write(name, run.sheet.filled(fills))
-    return filled_count(draws[0])

@@ -118,6 +118,12 @@ method = _group(
     ("--effort", "LEVEL", "quick, normal (the default) or thorough."),
     ("--seed", "N", "The same seed gives the same result."),
 )
+sensitivity = _group(
+    "If the gaps are not at random (for draws)",
+    ("--shift", "COL=DELTA...", "Add this to a column's draws; COL:LABEL=DELTA to log odds."),
+    ("--where", "CONDITION", "Shift only these rows, as in \"arm == 'drug'\"."),
+    ("--reference", "COL=LEVEL", "After dropout, subjects follow this arm."),
+)
 running = _group(
     "Running",
     ("--jobs", "N", "Threads; by default one a core."),

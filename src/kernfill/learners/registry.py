@@ -8,7 +8,7 @@ from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Observations
 from kernfill.data.table import Table
 from kernfill.errors import InputError
-from kernfill.learners import kronecker, links, low_rank, tabular, wide
+from kernfill.learners import kronecker, links, low_rank, low_values, tabular, wide
 from kernfill.learners.base import Fit, Learner, RelationFit
 from kernfill.learners.max_margin import memory, relation, table
 from kernfill.learners.multilevel import Multilevel
@@ -75,6 +75,22 @@ class Wide(Learner[Table]):
 
 register(Multilevel)
 register(Series)
+
+
+@register
+class LowValues(Learner[Table]):
+    """`missing="low"` chooses it."""
+
+    name, takes, chosen_by = "low-values", Table, ("low-values",)
+
+    def refusal(self, data: Table, settings: Settings, resources: Resources) -> str | None:
+        return None if any(map(low_values.may_be_low, data.spaces)) else "it has no measurements"
+
+    def memory(self, data: Table, settings: Settings, resources: Resources) -> int:
+        return low_values.memory_needed(data, settings, resources.memory)
+
+    def fit(self, data: Table, held_out: Bools, settings: Settings, resources: Resources) -> Fit:
+        return low_values.fit_table(data, settings, resources)
 
 
 @register

@@ -61,6 +61,10 @@ def make_settings(
     effort: str = "normal",
     seed: int = 0,
 ) -> Settings:
+    if given.imputer.missing_low:
+        if learner != "auto":
+            raise InputError("values that are missing when low have their own learner: name none")
+        learner = "low-values"
     for name, value, allowed in (
         ("learner", learner, learner_names()),
         ("solver", solver, get_args(SolverName)),

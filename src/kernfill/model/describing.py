@@ -11,7 +11,7 @@ from kernfill.data.column import Guess, Sheet
 from kernfill.data.declared import STRUCTURED_KINDS, position_of
 from kernfill.data.layout import Roster, key_ids, long_view
 from kernfill.data.role_guessing import RoleChoices, find_roles, may_be_time, sites_of
-from kernfill.data.roles import Roles, nested
+from kernfill.data.roles import NO_ROLES, Roles, nested
 from kernfill.data.rules import constant_diagonal, symmetry_of
 from kernfill.data.schema import Schema
 from kernfill.data.views import PlainSheet
@@ -19,6 +19,7 @@ from kernfill.errors import InputError
 from kernfill.io import ReadOptions
 from kernfill.model.imputer import Run
 from kernfill.model.long import LongImputer, PivotedRows
+from kernfill.model.low_gaps import check_low
 from kernfill.model.pivot import Pivot, PivotedSheet, differ_in_scale, variable_key
 from kernfill.model.relation import RelationImputer
 from kernfill.model.table import TableImputer
@@ -29,6 +30,10 @@ _MOST_KEYS = 8
 
 def describe(sheet: Sheet, given: Description, square: Sheet | None = None) -> Run:
     """`square` is a frame with its index as the first column, in case it is a matrix."""
+    if given.missing is not None:
+        check_low(given)
+        run = _table(sheet, given, NO_ROLES)
+        return replace(run, imputer=replace(run.imputer, missing_low=True))
     if mirrored := _symmetric(square or sheet, given):
         return mirrored
     if given.keys or given.matrix:
@@ -95,9 +100,9 @@ def _no_groups(sheet: Sheet, given: Description) -> set[str]:
 def _relation(sheet: Sheet, given: Description, *guesses: Guess) -> Run:
     if given.fill_limits:
         raise InputError("only a table's detection limits can be filled: leave that option out")
-    if given.rules.declared or given.missing or any(vars(given.roles).values()):
+    if given.rules.declared or any(vars(given.roles).values()):
         raise InputError(
-            "--time, --group, --place, --rule and --missing serve tables and series, with "
+            "--time, --group, --place and --rule serve tables and series, with "
             "--learner auto; for this relation leave them out, or give its time as --context"
         )
     built = build(sheet, given)

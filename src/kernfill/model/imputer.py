@@ -19,6 +19,7 @@ from kernfill.model.decisions import Loss
 from kernfill.model.decoding import Prediction
 from kernfill.model.grading import Grade
 from kernfill.model.inspection import ColumnReading
+from kernfill.model.sensitivity import Departure
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 from kernfill.uncertainty.calibration import Calibration
@@ -71,6 +72,8 @@ class Imputer(ABC, Generic[Queries]):
     validated: Validated = Validated()
     guesses: tuple[Guess, ...] = ()
     """About the data as a whole."""
+    missing_low: bool = False
+    """Whether numbers are missing because they are low, so that a gap tells something too."""
 
     @property
     def grades(self) -> list[Grade]:
@@ -133,8 +136,9 @@ class Imputer(ABC, Generic[Queries]):
 
     @abstractmethod
     def draws(
-        self, sheet: Sheet, queries: Queries, count: int, resources: Resources
-    ) -> list[list[Fill]]: ...
+        self, sheet: Sheet, queries: Queries, count: int, resources: Resources, departure: Departure
+    ) -> list[list[Fill]]:
+        """For each of the departure's shifts, `count` copies."""
 
     @abstractmethod
     def cells(self, queries: Queries | None, level: float, resources: Resources) -> CellsTable:
@@ -223,8 +227,8 @@ class Run:
     def fills(self, resources: Resources) -> list[Fill]:
         return self.sheet.storable(self.imputer.fills(self.view, self.queries, resources))
 
-    def draws(self, count: int, resources: Resources) -> list[list[Fill]]:
-        return self.imputer.draws(self.view, self.queries, count, resources)
+    def draws(self, count: int, resources: Resources, departure: Departure) -> list[list[Fill]]:
+        return self.imputer.draws(self.view, self.queries, count, resources, departure)
 
     def cells(self, level: float, resources: Resources) -> CellsTable:
         table = self.imputer.cells(self.queries, level, resources)

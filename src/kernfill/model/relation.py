@@ -33,6 +33,7 @@ from kernfill.model.decisions import Loss, with_costs
 from kernfill.model.decoding import Decoder, Prediction
 from kernfill.model.imputer import Imputer, Run, Sides, column_guesses
 from kernfill.model.inspection import ColumnReading, relation_readings
+from kernfill.model.sensitivity import Departure, key_columns
 from kernfill.model.top import top_cells
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
@@ -202,10 +203,12 @@ class RelationImputer(Imputer[Listing]):
         return self.layout.fills(queries, codes)
 
     def draws(
-        self, sheet: Sheet, queries: Listing, count: int, resources: Resources
+        self, sheet: Sheet, queries: Listing, count: int, resources: Resources, departure: Departure
     ) -> list[list[Fill]]:
+        if departure.reference is not None:
+            raise InputError("jump to reference needs a table of visits: leave out --keys")
         if not len(cells := queries.cells[queries.blank]):
-            return [[] for _ in range(count)]
+            return departure.nothing_drawn(count)
         # A cell that is asked twice, or in both orders, gets one draw.
         asked, fit = self.layout.canonical(cells), self.validated
         rows = np.hstack([asked.index, np.nan_to_num(asked.context)])
@@ -219,9 +222,11 @@ class RelationImputer(Imputer[Listing]):
             self.seed,
             resources,
         )
-        decoder = self.decoder(cells, resources)
-        drawn = (codes.reshape(len(first), -1)[inverse.ravel()] for codes in copies)
-        return [self.layout.fills(queries, decoder.codes(codes)) for codes in drawn]
+        decoder = self.decoder(asked[first], resources)
+        keys = key_columns(self.observed, asked[first]) if departure.where else []
+        drawn = [codes.reshape(len(first), -1) for codes in copies]
+        shifted = chain(*departure.shifted(drawn, self.codings, decoder, self.seed, keys))
+        return [self.layout.fills(queries, decoder.codes(own)[inverse.ravel()]) for own in shifted]
 
     def cells(self, queries: Listing | None, level: float, resources: Resources) -> CellsTable:
         """For a list of facts, every unlisted cell."""

@@ -27,10 +27,12 @@ from kernfill.model.difficulty import PRIOR_CELLS, sample_of_gaps
 from kernfill.model.grading import Grade
 from kernfill.model.imputer import Imputer, Run, column_guesses, no_time
 from kernfill.model.inspection import ColumnReading, table_readings
+from kernfill.model.low_gaps import low_notes
+from kernfill.model.sensitivity import Departure
 from kernfill.model.stretches import stretch_notes
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
-from kernfill.uncertainty import paths  # noqa: F401  (registers its sampler)
+from kernfill.uncertainty import low_draws, paths  # noqa: F401  (they register their samplers)
 from kernfill.uncertainty.copies import draw_copies
 from kernfill.uncertainty.draws import DrawRequest
 from kernfill.uncertainty.suggest import suggest_table
@@ -155,7 +157,7 @@ class TableImputer(Imputer[Rows]):
             codes, wanted, texts = table.codes[block], gaps[block], table.texts_of(block)
             known = [own.present for own in texts if own.name in self.schema.texts]
             informed = np.any([np.isfinite(codes).any(axis=1), *known], axis=0)
-            modelled = wanted & by_model & informed[:, None]
+            modelled = wanted & by_model & (informed[:, None] | self.missing_low)
             estimates = estimate_rows(validated.predictor, codes, modelled, texts, resources)
             for at, (target, estimate) in enumerate(zip(validated.targets, estimates, strict=True)):
                 if len(estimate):
@@ -229,10 +231,11 @@ class TableImputer(Imputer[Rows]):
         return self._written(sheet, queries, self.decoder(queries, resources).codes())
 
     def draws(
-        self, sheet: Sheet, queries: Rows, count: int, resources: Resources
+        self, sheet: Sheet, queries: Rows, count: int, resources: Resources, departure: Departure
     ) -> list[list[Fill]]:
+        others = departure.check(self.codings, sheet)
         if not queries.wanted.any():
-            return [[] for _ in range(count)]
+            return departure.nothing_drawn(count)
         decoder = self.decoder(queries, resources)
         left = decoder.deduction.left
         request = DrawRequest(
@@ -244,6 +247,7 @@ class TableImputer(Imputer[Rows]):
             count,
             self.seed,
             resources,
+            departure.reference_arm(self.codings),
         )
         copies = draw_copies(self.validated.predictor, request)
         rng = np.random.default_rng(self.seed)
@@ -253,7 +257,8 @@ class TableImputer(Imputer[Rows]):
                 codes[block.places, block.target] = calibration[block.target].draw(
                     block.estimate, rng, limits.low, limits.high
                 )
-        return [self._written(sheet, queries, own) for own in decoder.draws(copies, self.seed)]
+        decoded = departure.of_rows(copies, self.codings, decoder, self.seed, others)
+        return [self._written(sheet, queries, own) for own in decoded]
 
     def _written(self, sheet: Sheet, rows: Rows, codes: Floats) -> list[Fill]:
         return [
@@ -332,9 +337,9 @@ class TableImputer(Imputer[Rows]):
         notes = self.schema.notes(run.view, run.queries)
         if run.own:
             notes += [guess for guess in self.guesses if guess.notable]
-            notes += (
-                [] if self.relates_rows else stretch_notes(self.codings, self.rows, self.grades)
-            )
+        if run.own and not self.relates_rows:
+            notes += stretch_notes(self.codings, self.rows, self.grades)
+            notes += low_notes(self.codings, self.rows, self.missing_low)
         return notes
 
     def readings(self, run: Run | None) -> list[ColumnReading]:

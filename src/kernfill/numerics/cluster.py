@@ -58,6 +58,28 @@ def connect(address: str, timeout: float = _CONNECT_SECONDS) -> Any:
         raise InputError(f"no Dask scheduler answers at {address}: {remedy}") from error
 
 
+def map_on_workers(client: Any, work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """The results in order. `work` is sent once, and again if every worker that held it is lost."""
+    from distributed import KilledWorker
+
+    packed, done = _packed(work), 0
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            _workers(client)
+            (sent,) = client.scatter([packed], hash=False, timeout=1)
+            futures = [client.submit(_apply, sent, item, pure=False) for item in items[done:]]
+        except (OSError, KeyError, CancelledError) as error:
+            _pause_or_give_up(attempt, error)
+            continue
+        try:
+            for future in futures:
+                yield future.result()
+                done += 1
+            return
+        except (CancelledError, KilledWorker) as error:
+            _pause_or_give_up(attempt, error)
+
+
 def row_ranges(cells_per_row: Ints, count: int) -> list[range]:
     """At most `count` runs of consecutive rows, none empty, with about as many cells in each."""
     ends = np.cumsum(cells_per_row)
@@ -158,13 +180,7 @@ class _OnWorkers(Held[Block, State]):
                     yield pickle.loads(summary)
             except (CancelledError, OSError) as error:
                 failures += 1
-                if failures == _ATTEMPTS:
-                    raise InputError(
-                        f"the cluster lost the same work {failures} times ({error}): see the "
-                        "workers' logs, and give them more memory if they ran out of it"
-                    ) from error
-                # The scheduler may not have noticed yet that the worker is gone.
-                time.sleep(0.1 * 2**failures)
+                _pause_or_give_up(failures, error)
                 running.clear()
         if advance:
             self._record(call)
@@ -191,7 +207,7 @@ class _OnWorkers(Held[Block, State]):
         for at in homeless:
             self._homes.pop(at, None)
             self._futures.pop(at, None)
-        workers = self._workers()
+        workers = _workers(self._client)
         for at in homeless:
             load = Counter(self._homes.values())
             home = self._homes[at] = min(workers, key=load.__getitem__)
@@ -207,16 +223,6 @@ class _OnWorkers(Held[Block, State]):
         return at in self._futures and all(
             future.status in ("pending", "finished") for future in self._futures[at]
         )
-
-    def _workers(self) -> list[str]:
-        deadline = time.monotonic() + _WORKER_SECONDS
-        while not (workers := self._client.nthreads()):
-            if time.monotonic() > deadline:
-                raise InputError(
-                    "the Dask scheduler has no workers: start some with `dask worker ADDRESS`"
-                )
-            time.sleep(0.1)
-        return sorted(workers)
 
     def _send(self, value: bytes, home: str) -> Any:
         try:
@@ -259,11 +265,36 @@ class _OnWorkers(Held[Block, State]):
             self._journal = []
 
 
+def _workers(client: Any) -> list[str]:
+    deadline = time.monotonic() + _WORKER_SECONDS
+    while not (workers := client.nthreads()):
+        if time.monotonic() > deadline:
+            raise InputError(
+                "the Dask scheduler has no workers: start some with `dask worker ADDRESS`"
+            )
+        time.sleep(0.1)
+    return sorted(workers)
+
+
+def _pause_or_give_up(failures: int, error: BaseException) -> None:
+    if failures == _ATTEMPTS:
+        raise InputError(
+            f"the cluster lost the same work {failures} times ({error}): see the workers' logs, "
+            "and give them more memory if they ran out of it"
+        ) from error
+    # The scheduler may not have noticed yet that the worker is gone.
+    time.sleep(0.1 * 2**failures)
+
+
 def _packed(value: Any) -> bytes:
     """Arrays that Dask unpacks itself may be unaligned, which is slow and changes the rounding."""
     from distributed.protocol.pickle import dumps
 
     return dumps(value)
+
+
+def _apply(work: bytes, item: Any) -> Any:
+    return pickle.loads(work)(item)
 
 
 def _step(call: bytes, block: Any, last_step: tuple[Any, Any]) -> Any:

@@ -56,9 +56,9 @@ class Resources:
         """
         if self.client is None:
             return self.map(work, items, task)
-        (shared,) = self.client.scatter([_Shared(work)], broadcast=True, hash=False)
-        futures = [self.client.submit(_Shared.run, shared, item, pure=False) for item in items]
-        return self._collect((future.result() for future in futures), len(items), task)
+        from kernfill.numerics.cluster import map_on_workers
+
+        return self._collect(map_on_workers(self.client, work, items), len(items), task)
 
     def _collect(self, results: Iterator[Result], total: int, task: str | None) -> list[Result]:
         collected = []
@@ -67,14 +67,6 @@ class Resources:
             if task is not None:
                 self.progress(task, len(collected), total)
         return collected
-
-
-@dataclass(frozen=True)
-class _Shared:
-    work: Callable[[Any], Any]
-
-    def run(self, item: Any) -> Any:
-        return self.work(item)
 
 
 def batches(count: int, size: int) -> list[slice]:

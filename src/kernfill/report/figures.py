@@ -31,13 +31,13 @@ _MOST_TICK_LABELS = 40
 
 
 def distributions(items: Sequence[Distribution]) -> str:
-    figure, panels = _panels(len(items), across=3 if len(items) in (5, 6, 9) else 4, height=2.0)
+    figure, panels = panels_for(len(items), across=3 if len(items) in (5, 6, 9) else 4, height=2.0)
     for panel, item in zip(panels, items, strict=True):
         if item.edges is None:
             places = np.arange(len(item.labels))
             panel.barh(places - 0.2, item.observed, 0.4, color=OBSERVED)
             panel.barh(places + 0.2, item.filled, 0.4, color=FILLED)
-            panel.set_yticks(places, [_short(label, 14) for label in item.labels])
+            panel.set_yticks(places, [shortened(label, 14) for label in item.labels])
             panel.invert_yaxis()
             panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         else:
@@ -49,12 +49,12 @@ def distributions(items: Sequence[Distribution]) -> str:
             panel.set_yticks([])
             panel.spines["left"].set_visible(False)
             _ticks(panel, item.dates, 4)
-        panel.set_title(_short(item.name, 26))
-    return _image(figure)
+        panel.set_title(shortened(item.name, 26))
+    return image_of(figure)
 
 
 def reliabilities(items: Sequence[Reliability]) -> str:
-    figure, panels = _panels(len(items), across=2, height=3.0)
+    figure, panels = panels_for(len(items), across=2, height=3.0)
     for panel, item in zip(panels, items, strict=True):
         low = max(0.0, min(item.promised.min(), item.found.min()) - 0.05)
         panel.plot([low, 1], [low, 1], color="grey", linestyle=":")
@@ -62,12 +62,12 @@ def reliabilities(items: Sequence[Reliability]) -> str:
         panel.set(title=item.title, xlabel="promised", ylabel="came true")
         for axis in (panel.xaxis, panel.yaxis):
             axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    return _image(figure)
+    return image_of(figure)
 
 
 def pictures(items: Sequence[Picture], colours: str = "viridis") -> str:
     across = 2 if len(items) <= 2 else 3
-    figure, panels = _panels(len(items), across, height=3.3 if across == 2 else 2.8)
+    figure, panels = panels_for(len(items), across, height=3.3 if across == 2 else 2.8)
     if len(items) == 1:
         figure.set_figwidth(_WIDTH)
     for panel, item in zip(panels, items, strict=True):
@@ -76,20 +76,20 @@ def pictures(items: Sequence[Picture], colours: str = "viridis") -> str:
         image = panel.imshow(
             item.grid, palette, aspect="auto", interpolation="nearest", vmin=low, vmax=high
         )
-        panel.set(title=_short(item.title, 40), xlabel=item.column_name, ylabel=item.row_name)
+        panel.set(title=shortened(item.title, 40), xlabel=item.column_name, ylabel=item.row_name)
         panel.set(xticks=[], yticks=[])
         panel.spines[:].set_visible(True)
         if 0 < len(item.column_labels) <= _MOST_TICK_LABELS:
-            labels = [_short(label, 18) for label in item.column_labels]
+            labels = [shortened(label, 18) for label in item.column_labels]
             panel.set_xticks(range(len(labels)), labels, rotation=35, ha="right")
         if panel is panels[-1] and not item.categories:
             figure.colorbar(image, ax=panels, fraction=0.03, pad=0.02)
-    return _image(figure)
+    return image_of(figure)
 
 
 def series(items: Sequence[Trace]) -> str:
     short = max(len(item.x) for item in items) <= 100
-    figure, panels = _panels(len(items), across=min(3, len(items)) if short else 1, height=1.9)
+    figure, panels = panels_for(len(items), across=min(3, len(items)) if short else 1, height=1.9)
     for panel, item in zip(panels, items, strict=True):
         gaps = np.isfinite(item.filled)
         # The band starts and ends at the observations, so that a single gap has one too.
@@ -101,13 +101,13 @@ def series(items: Sequence[Trace]) -> str:
         panel.fill_between(item.x, low, high, color=FILLED, alpha=0.25, linewidth=0)
         panel.plot(item.x, filled, color=FILLED, linewidth=1.2)
         panel.plot(item.x, item.observed, ".-", color=OBSERVED, linewidth=1, ms=4 if short else 1)
-        panel.set_title(_short(item.title, 40), loc="left")
+        panel.set_title(shortened(item.title, 40), loc="left")
         _ticks(panel, item.dates, 4 if short else 9)
-    return _image(figure)
+    return image_of(figure)
 
 
 def maps(items: Sequence[Trace]) -> str:
-    figure, panels = _panels(len(items), across=min(2, len(items)), height=3.8)
+    figure, panels = panels_for(len(items), across=min(2, len(items)), height=3.8)
     for panel, item in zip(panels, items, strict=True):
         assert item.y is not None
         gaps = np.isfinite(item.filled)
@@ -117,10 +117,10 @@ def maps(items: Sequence[Trace]) -> str:
         dots = panel.scatter(item.x[~gaps], item.y[~gaps], c=values[~gaps], **style)
         style |= {"marker": "s", "edgecolors": FILLED, "linewidths": 0.7}
         panel.scatter(item.x[gaps], item.y[gaps], c=values[gaps], **style)
-        panel.set_title(_short(item.title, 40))
+        panel.set_title(shortened(item.title, 40))
         panel.set_aspect("equal", "datalim")
         figure.colorbar(dots, ax=panel, fraction=0.05, pad=0.02)
-    return _image(figure)
+    return image_of(figure)
 
 
 def _ticks(panel: Axes, dates: bool, most: int) -> None:
@@ -130,13 +130,13 @@ def _ticks(panel: Axes, dates: bool, most: int) -> None:
         panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
 
 
-def _panels(count: int, across: int, height: float) -> tuple[Figure, list[Axes]]:
+def panels_for(count: int, across: int, height: float) -> tuple[Figure, list[Axes]]:
     down, used = math.ceil(count / across), min(count, across)
     figure = Figure(figsize=(_WIDTH * max(used / across, 0.4), height * down), layout="constrained")
     return figure, [figure.add_subplot(down, used, at + 1) for at in range(count)]
 
 
-def _image(figure: Figure) -> str:
+def image_of(figure: Figure) -> str:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the tables give such a name in full
@@ -144,5 +144,5 @@ def _image(figure: Figure) -> str:
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-def _short(text: str, most: int) -> str:
+def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"

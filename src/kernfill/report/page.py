@@ -5,9 +5,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kernfill.report import figures
 from kernfill.report.content import Report
+from kernfill.report.draws import DrawsSection
 
 
-def render(report: Report) -> bytes:
+def render(report: Report, draws: DrawsSection | None = None) -> bytes:
     with matplotlib.rc_context(figures.STYLE):
         images = {
             "gaps": report.gap_map and figures.pictures([report.gap_map], "Oranges"),
@@ -25,6 +26,6 @@ def render(report: Report) -> bytes:
         lstrip_blocks=True,
     )
     page = environment.get_template("page.html").render(
-        report=report, images=images, observed=figures.OBSERVED, filled=figures.FILLED
+        report=report, draws=draws, images=images, observed=figures.OBSERVED, filled=figures.FILLED
     )
     return page.encode(errors="replace")

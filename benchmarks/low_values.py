@@ -1,0 +1,94 @@
+"""Values that are missing because they are low: `python -m benchmarks.low_values`."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from sklearn.impute import KNNImputer
+
+import kernfill as kf
+from benchmarks.common import DATA, markdown_table, publish
+
+SETS = ("ubilength", "naguider")
+SEEDS = (0, 1, 2)
+HIDDEN = 0.2
+
+
+def intensities(name):
+    """log2 intensities of the proteins that are neither decoys nor contaminants."""
+    frame = pd.read_csv(DATA / f"proteomics-{name}" / "proteins.csv.gz")
+    flags = frame.filter(["Reverse", "Potential.contaminant"])
+    values = frame[flags.isna().all(axis=1)].select_dtypes("number")
+    return np.log2(values.where(values > 0)).dropna(how="all").reset_index(drop=True)
+
+
+def by_threshold(values, rng):
+    """After Lazar et al. (2016): a noisy limit takes three quarters, and chance takes the rest."""
+    noisy = values + rng.normal(0, 0.3, values.shape)
+    low = noisy < np.nanquantile(noisy, 0.75 * HIDDEN)
+    return low | (rng.random(values.shape) < 0.25 * HIDDEN / (1 - 0.75 * HIDDEN))
+
+
+def by_rank(values, rng):
+    """No limit: the chance falls smoothly with a value's rank in its sample. It is no probit."""
+    rank = pd.DataFrame(values).rank(pct=True).to_numpy()
+    return rng.random(values.shape) < 3 * HIDDEN * (1 - rank) ** 2
+
+
+def cases(name, seed):
+    """Proteins seen in every sample, and all proteins, whose own gaps stay beside the hidden."""
+    frame = intensities(name)
+    for rows, truth in (("complete", frame.dropna()), ("all", frame)):
+        for hide in (by_threshold, by_rank):
+            hidden = hide(truth.to_numpy(), np.random.default_rng(seed)) & truth.notna().to_numpy()
+            # A search engine lists no protein that it never saw.
+            listed = (truth.notna() & ~hidden).any(axis=1).to_numpy()
+            yield rows, hide.__name__[3:], truth[listed].reset_index(drop=True), hidden[listed]
+
+
+def ours(given, **options):
+    """Means and 90% intervals, each in the shape of the table."""
+    cells = kf.fit(given, **options).predict(level=0.9)
+    grids = np.full((3, *given.shape), np.nan)
+    at = cells.row - 1, given.columns.get_indexer(cells.column)
+    grids[:, at[0], at[1]] = cells[["value", "low", "high"]].to_numpy(float).T
+    return grids
+
+
+def down_shifted(given, seed):
+    """Perseus's default: a normal 1.8 deviations below each sample's mean, 0.3 as wide."""
+    noise = np.random.default_rng(seed).normal(size=given.shape)
+    return given.mean().to_numpy() + given.std().to_numpy() * (0.3 * noise - 1.8)
+
+
+def scores(truth, hidden, seed):
+    given, true = truth.mask(hidden), truth.to_numpy()[hidden]
+    methods = {
+        'missing="low"': ours(given, missing="low", seed=seed),
+        "default": ours(given, seed=seed),
+        "KNN": [KNNImputer(n_neighbors=10).fit_transform(given)],
+        "down-shifted normal": [down_shifted(given, seed)],
+    }
+    for method, (filled, *ends) in methods.items():
+        errors = filled[hidden] - true
+        covered = np.mean((ends[0][hidden] <= true) & (true <= ends[1][hidden])) if ends else np.nan
+        yield method, np.sqrt(np.mean(errors**2)), errors.mean(), covered
+
+
+def main():
+    warnings.simplefilter("ignore", kf.KernfillWarning)
+    found = [
+        (name, rows, hide, *score)
+        for name in SETS
+        for seed in SEEDS
+        for rows, hide, truth, hidden in cases(name, seed)
+        for score in scores(truth, hidden, seed)
+    ]
+    keys = ["Set", "Proteins", "Hidden by", "Method"]
+    frame = pd.DataFrame(found, columns=[*keys, "RMSE", "Bias", "90% covers"])
+    means = frame.groupby(keys, sort=False).mean().reset_index()
+    publish("low-values", markdown_table(means.columns, means.itertuples(index=False)))
+
+
+if __name__ == "__main__":
+    main()
