@@ -18,12 +18,14 @@ from kernfill.data.observations import Entities
 from kernfill.learners.kronecker.design import Problem, Weights, descend
 from kernfill.learners.kronecker.stage import Solved, Stage
 from kernfill.learners.similarity.content import described, each_content_distance
+from kernfill.numerics.linalg.kronecker import along
 from kernfill.numerics.linalg.subspace import leading_factor
 from kernfill.storable import stored
 
 # Tuning takes steps that cost the cube of the entities, on the leading components of their slices.
 _STEPS, _MOST_TUNED_ENTITIES, _RANK = 20, 600, 32
 _LEAST_NOISE = 1e-3  # keeps the kernel definite; part of the file format
+_MOST_EARLIER_VALUES = 150  # of an updated entity; an even sample of them stands for the rest
 _NOISE, _NOISE_OF_FEW = "noise", "noise of few cells"
 
 
@@ -97,6 +99,41 @@ def conditioning(candidates: Floats, residuals: Floats, shares: Floats, noise: F
         change = np.linalg.solve(design.T @ design + np.eye(len(shares)), design.T @ whitened)
     change *= np.sqrt(shares)
     return change - change.sum() * shares
+
+
+def updated(grid: Floats, fitted: Problem, later: Problem, noise: Floats) -> Floats:
+    """The grid of scores after fitted entities have seen `later` cells, one axis after another.
+
+    An entity's slice is conditioned as a new one's is, on all its cells. The earlier ones have had
+    their say, so their residuals are zero: they only make the slice harder to move.
+    """
+    grid = grid.copy()
+    for axis, which in enumerate(fitted.set_of_axis):
+        shares, slices = fitted.shares(which), np.moveaxis(grid, (0, axis + 1), (-2, -1))
+        residuals = later.values - later.sample.gathered(grid)
+        entities = np.unique(later.sample.index[:, axis])
+        changes = np.empty((len(entities), len(shares)), dtype=np.float32)
+        olds, news = (_cells_of(entities, one.sample.index[:, axis]) for one in (fitted, later))
+        for change, old, new in zip(changes, olds, news, strict=True):
+            stride = 1 + old.size * len(noise) // _MOST_EARLIER_VALUES
+            index = np.vstack([later.sample.index[new], fitted.sample.index[old[::stride]]])
+            scores = slices[*np.delete(index, axis, axis=1).T].reshape(-1, len(shares))
+            errors = np.pad(residuals[new].ravel(), (0, len(scores) - residuals[new].size))
+            stands_for = np.where(np.arange(len(index)) < len(new), 1, stride)
+            change[:] = conditioning(
+                scores, errors, shares, np.outer(1 / stands_for, noise).ravel()
+            )
+        np.moveaxis(grid, axis + 1, 0)[entities] += np.moveaxis(
+            along(grid, axis + 1, changes), axis + 1, 0
+        )
+    return grid
+
+
+def _cells_of(entities: Ints, owners: Ints) -> list[Ints]:
+    """For each of some sorted entities, the cells that it owns."""
+    cells = np.flatnonzero(np.isin(owners, entities))
+    cells = cells[np.argsort(owners[cells], kind="stable")]
+    return np.split(cells, np.searchsorted(owners[cells], entities[1:]))
 
 
 def _rate(distance: str) -> str:

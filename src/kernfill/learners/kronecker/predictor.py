@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Cells, Entities, Observations
 from kernfill.learners.base import Estimate, Source
-from kernfill.learners.kronecker.cold import ColdStart, conditioning
+from kernfill.learners.kronecker.cold import ColdStart, conditioning, updated
 from kernfill.learners.kronecker.design import Problem, Weights
 from kernfill.learners.kronecker.stage import Stage
 from kernfill.learners.similarity.content import described
@@ -110,6 +110,7 @@ class LeastSquaresPredictor:
     """For each axis, those of the fitted entities."""
     later: Observations | None = None
     """What was folded in."""
+    learns_fitted_entities: ClassVar[bool] = True
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
         stage = self.stage
@@ -165,6 +166,22 @@ class LeastSquaresPredictor:
             return self.stage.covariance(self.weights, Resources()).grid(self.coefficients)
 
     @cached_property
+    def _updated_grid(self) -> Floats:
+        """Over the fitted entities, once they have seen their later cells."""
+        if self.later is None:
+            return self._fitted_grid
+        stage = self.stage
+        later = Problem.of(self.later, stage.scaling, stage.problem.members)
+        if not len(later):
+            return self._fitted_grid
+        fit = self.weights, self.coefficients
+        values = later.values - stage.context.departures(*fit, later.sample.index, later.context)
+        with blas_threads(1):
+            return updated(
+                self._fitted_grid, stage.problem, replace(later, values=values), self.noise
+            )
+
+    @cached_property
     def _grid(self) -> Floats:
         grid, symmetric = self._grid_of(self._rosters), self.stage.observed.symmetric
         if symmetric is None:
@@ -172,7 +189,7 @@ class LeastSquaresPredictor:
         return (grid + grid.swapaxes(symmetric[0] + 1, symmetric[1] + 1)) / 2
 
     def _grid_of(self, rosters: list[_Roster], but: int | None = None) -> Floats:
-        grid = self._fitted_grid
+        grid = self._updated_grid
         with blas_threads(1):
             for axis, which in enumerate(self.stage.observed.set_of_axis):
                 if axis != but:

@@ -3,6 +3,7 @@
 How much work it does, and the memory that it takes, follow from the relation's size alone.
 """
 
+import math
 import warnings
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,7 @@ from kernfill.learners.low_rank.posterior import Prior
 from kernfill.learners.low_rank.predictor import Factor, LowRankPredictor
 from kernfill.learners.low_rank.sweeps import Blocks, first_state, posteriors, update_axis
 from kernfill.learners.low_rank.tiles import MOST_OUTPUTS, Axes, Targets, Tile, cut_up
+from kernfill.learners.low_rank.trial import kernels_would_gain, worth_trying
 from kernfill.learners.settings import Effort, Settings
 from kernfill.numerics.cluster import hold
 from kernfill.numerics.linalg.moments import Packing
@@ -37,6 +39,7 @@ _RANKS = (64, 48, 32, 24, 16, 12, 8, 6, 4)
 # The first sweeps take a sample: a larger one places the columns better, and slows each sweep.
 _SAMPLE_CELLS = 1_000_000
 _SAMPLE_CELLS_PER_COLUMN = 250
+_MOST_SAMPLED_SHARE = 0.8  # a larger sample saves less than the sweeps that must follow it
 # A block's sums take as much room as a few hundred cells a column.
 _BLOCK_CELLS_PER_COLUMN = 512
 _LEAST_BLOCK_CELLS = 250_000
@@ -67,7 +70,28 @@ def fit_relation(
     if observed.absent_zero:
         raise InputError("low-rank least squares needs values, not a list of facts: give --value")
     _warn_of_unused(observed, settings)
+    return _completed(_Fit(observed, ~held_out, settings, resources), held_out, settings)
+
+
+@blas_threads(1)
+def fit_if_enough(
+    observed: Observations, held_out: Bools, settings: Settings, resources: Resources
+) -> RelationFit | None:
+    """In the place of exact kernels, unless those are quick or a trial shows that they pay."""
+    if not worth_trying(observed, settings):
+        return None
     fit = _Fit(observed, ~held_out, settings, resources)
+    scores = fit.predictor.estimate(observed.cells, resources, spread=False).scores
+    errors = (
+        fit.values.targets(observed.space.embed(observed.codes)) - fit.values.targets(scores)
+    )[:, 0]
+    if kernels_would_gain(observed.cells.index, errors, held_out):
+        return None
+    return _completed(fit, held_out, settings)
+
+
+def _completed(fit: "_Fit", held_out: Bools, settings: Settings) -> RelationFit:
+    observed, resources = fit.observed, fit.resources
     estimate = fit.predictor.estimate(observed.cells[held_out], resources)
     everything, seen = np.ones(len(observed), dtype=bool), len(observed) - len(estimate)
     if len(estimate) and seen >= max(_LEAST_CELLS_TO_CARRY, _LEAST_SHARE_TO_CARRY * len(observed)):
@@ -106,7 +130,7 @@ class _Fit:
         self.values = Targets.learn(observed.space, observed.codes, chosen, rng)
         tiles = cut_up(observed, chosen, self.values, resources)
         # Some of the rows, or all if they are few.
-        sample = tiles[:: _sample_stride(self.axes, _cells(tiles))]
+        sample = _sampled(self.axes, tiles)
         self.loadings = pattern_loadings(self.axes, sample, rng)
         raw = patterns(self.axes, tiles, self.loadings)
         entities = map(observed.entities, range(len(raw)))
@@ -202,9 +226,13 @@ def memory_needed(observed: Observations, settings: Settings, memory: int) -> in
     return _bytes(observed, _budget_for(observed, settings, memory).rank)
 
 
-def _sample_stride(axes: Axes, cells: int) -> int:
-    """Every so many tiles are enough to learn the priors and to place the columns roughly."""
-    return max(1, cells // max(_SAMPLE_CELLS, _SAMPLE_CELLS_PER_COLUMN * axes.columns))
+def _sampled(axes: Axes, tiles: list[Tile]) -> list[Tile]:
+    """Evenly spaced tiles, enough to learn the priors and to place the columns roughly."""
+    share = max(_SAMPLE_CELLS, _SAMPLE_CELLS_PER_COLUMN * axes.columns) / max(_cells(tiles), 1)
+    if share > _MOST_SAMPLED_SHARE:
+        return tiles
+    count = math.ceil(share * len(tiles))
+    return [tiles[at * len(tiles) // count] for at in range(count)]
 
 
 def _block_count(axes: Axes, cells: int) -> int:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import ClassVar
 
 import numpy as np
 
@@ -73,11 +74,16 @@ class Factor:
         joined = Posteriors.joined([self.posteriors[:kept], new])
         return replace(self, posteriors=joined, sources=sources)
 
-    def moments(self, entities: Ints, packing: Packing) -> Floats:
+    def multiples(self, entities: Ints) -> Floats:
+        """(entities, 1): each one's posterior covariance, as a multiple of the typical one."""
         typical = max(float(np.sum(self.typical_covariance * self.metric)), 1e-12)
-        multiples = self.posteriors.variances[entities, None] / np.float32(typical)
-        covariances = multiples * packing.packed(self.typical_covariance).astype(np.float32)
-        return packing.moments(self.posteriors.vectors[entities], covariances)
+        return self.posteriors.variances[entities, None] / np.float32(typical)
+
+    def moments(self, entities: Ints, packing: Packing) -> Floats:
+        typical = packing.packed(self.typical_covariance).astype(np.float32)
+        return packing.moments(
+            self.posteriors.vectors[entities], self.multiples(entities) * typical
+        )
 
 
 @stored("low_rank.predictor")
@@ -88,6 +94,7 @@ class LowRankPredictor:
     likelihood: Likelihood
     values: Targets
     symmetric: tuple[int, int] | None
+    learns_fitted_entities: ClassVar[bool] = True
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
         scores = np.empty((len(cells), len(self.values.centre)))
@@ -137,17 +144,27 @@ class LowRankPredictor:
         index, origins = with_mirror_images(more.cells.index, self.symmetric)
         codes = more.codes if origins is None else more.codes[origins]
         grown = replace(self, factors=tuple(factors))
-        for axis, entity_set in enumerate(more.set_of_axis):
-            cells = np.flatnonzero(unseen[entity_set][index[:, axis]])
+        new = np.column_stack(
+            [unseen[own][at] for own, at in zip(more.set_of_axis, index.T, strict=True)]
+        )
+        # First the fitted entities, on the cells among themselves; then the new ones, on theirs.
+        steps = [(axis, ~new.any(axis=1), True) for axis in range(len(factors))]
+        for axis, chosen, fitted in steps + [(axis, own, False) for axis, own in enumerate(new.T)]:
+            cells = np.flatnonzero(chosen)
             cells = cells[np.argsort(index[cells, axis], kind="stable")]
             firsts = np.unique(index[cells, axis], return_index=True)[1]
             for piece in np.split(cells, firsts[TILE_ROWS::TILE_ROWS]) if len(cells) else ():
                 targets = self.values.targets(more.space.embed(codes[piece]))
-                grown._solve_in_place(more, axis, index[piece], targets)
+                grown._solve_in_place(more, axis, index[piece], targets, fitted)
         return grown
 
-    def _solve_in_place(self, more: Observations, axis: int, index: Ints, targets: Floats) -> None:
-        """Give the entities of one axis in these cells their posteriors, from those cells alone."""
+    def _solve_in_place(
+        self, more: Observations, axis: int, index: Ints, targets: Floats, fitted: bool
+    ) -> None:
+        """Give the entities of one axis in these cells their posteriors, from those cells alone.
+
+        The prior of one that is `fitted` is its posterior so far.
+        """
         packing, factor = self.likelihood.packing, self.factors[axis]
         entities, into, counts = np.unique(index[:, axis], return_inverse=True, return_counts=True)
         into = into.astype(np.int32)
@@ -161,9 +178,23 @@ class LowRankPredictor:
         sums = packing.zero_sums(len(entities))
         add_moments(sums, into, (table, rest[0]), (table, rest[1:]), targets, packing.mean_start)
 
-        features = with_constant(factor.describer.side(more.entities(axis), entities))
-        moments, errors = self.likelihood.solve(sums, features, factor.prior)
+        if fitted:
+            # A covariance of m times the typical one is the typical one with m times the cells.
+            before, multiples = factor.posteriors[entities], factor.multiples(entities)
+            rank, typical = packing.rank, factor.typical_covariance
+            prior = Prior(
+                np.eye(rank),
+                typical + 1e-6 * (np.trace(typical) + 1e-6) * np.eye(rank),
+                np.empty(0),
+            )
+            moments, errors = self.likelihood.solve(sums * multiples, before.vectors, prior)
+        else:
+            features = with_constant(factor.describer.side(more.entities(axis), entities))
+            moments, errors = self.likelihood.solve(sums, features, factor.prior)
         posteriors = Posteriors.of(self.likelihood, moments, errors, counts, factor.metric)
+        if fitted:
+            variances = posteriors.variances * multiples[:, 0]
+            posteriors = Posteriors(posteriors.vectors, variances, before.noises)
         factor.posteriors.put(entities, posteriors)
         factor.sources[entities] = Source.MODEL
 
