@@ -260,12 +260,18 @@ class Model:
         _warn_of(notes)
         return _frame(cells)
 
-    def top(self, k: int, per: str, *, known: Any = None, level: float = 0.9) -> "pd.DataFrame":
-        """For each entity of the key `per`, the `k` unobserved cells with the highest values."""
+    def top(
+        self, k: int, per: str, *, known: Any = None, level: float = 0.9, entities: Any = None
+    ) -> "pd.DataFrame":
+        """For each entity of the key `per`, or each of its `entities`, the `k` unobserved cells
+        with the highest values."""
+        ids = None if entities is None else names(entities)
+        if ids == ():
+            raise InputError("entities is empty: name some, or leave it out to have all")
         count, level = whole_number("k", k, least=1), checked_level(level)
         with blas_threads(self._resources.jobs):
             imputer = knowing(self, known)._saved.imputer
-            return _frame(joined(list(imputer.top(count, per, level, self._resources))))
+            return _frame(joined(list(imputer.top(count, per, ids, level, self._resources))))
 
     def suggest(self, k: int) -> "pd.DataFrame":
         """The `k` cells whose measurement would most reduce the error on the rest, best first."""

@@ -21,6 +21,8 @@ from kernfill.model.inputs import ReadAs
 def predict(model: str, queries: str | None, flags: Flags) -> None:
     if (flags["top"] is None) != (flags["per"] is None) or (queries and flags["per"]):
         raise InputError("ask either for QUERIES, or for --top K together with --per KEY")
+    if flags["entities"] is not None and not flags["per"]:
+        raise InputError("--entities narrows a list: give --top K and --per KEY too")
     inputs = [model, queries, flags["known"], *given_flags.side_files(flags)]
     destinations.check_csv(flags["output"])
     destinations.check([flags["output"]], inputs)
@@ -29,7 +31,8 @@ def predict(model: str, queries: str | None, flags: Flags) -> None:
         loaded = api.knowing(loaded, flags["known"], **given_flags.sides(flags))
         if flags["per"]:
             count = whole_number("--top", flags["top"], least=1)
-            _deliver(loaded.top(count, flags["per"], level=flags["level"]), flags)
+            ids = None if flags["entities"] is None else flags["entities"].split(",")
+            _deliver(loaded.top(count, flags["per"], level=flags["level"], entities=ids), flags)
         else:
             asked = queries and ReadAs(queries, given_flags.reading(flags))
             _deliver(loaded.predict(asked, level=flags["level"]), flags)

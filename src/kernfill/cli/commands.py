@@ -117,6 +117,7 @@ def pool(file: str, **flags: Any) -> None:
 @click.option("-o", "--output", metavar="CELLS.csv", help="By default stdout.")
 @click.option("--top", type=int, metavar="K", help="The K best unobserved cells of each entity.")
 @click.option("--per", metavar="KEY", help="The key whose entities get a --top list.")
+@click.option("--entities", metavar="A,B", help="Only these of them.")
 @options.level
 @options.new_entities
 @options.reading

@@ -10,6 +10,7 @@ from kernfill.data.coding import Coding
 from kernfill.data.column import Guess, Sheet
 from kernfill.data.declared import Declared, choices, coding_for, position_of
 from kernfill.data.guessing import LeftOut
+from kernfill.data.histories import tallied
 from kernfill.data.layout import PART_KEY, Form, Layout, Listing, Roster, key_ids, long_view
 from kernfill.data.observations import Entities, Observations
 from kernfill.data.repeats import POLICY, find_cells, merge_repeats
@@ -297,7 +298,12 @@ def _observations(
         cells, codes = cells[whole], codes[whole]
     shape = tuple(len(entity_sets[at]) for at in layout.set_of_axis)
     space = layout.values.space
-    cells, codes, differing = merge_repeats(layout.canonical(cells), codes, space, shape)
+    cells, counts, differing = layout.canonical(cells), None, 0
+    if layout.value_columns:
+        cells, codes, differing = merge_repeats(cells, codes, space, shape)
+    else:
+        cells, counts = tallied(cells, shape)
+        codes = codes[: len(cells)]
     if differing:
         finding = f"cells listed more than once with different values: {differing:,}"
         apart = (
@@ -315,4 +321,5 @@ def _observations(
         tuple(coding.space for coding in layout.context),
         layout.symmetric,
         absent_zero=not layout.value_columns,
+        counts=counts,
     )

@@ -20,6 +20,12 @@ def cell_numbers(index: Ints, shape: tuple[int, ...]) -> Ints:
 
 def positions_among(listed: Ints, sought: Ints, shape: tuple[int, ...]) -> Ints:
     """Each sought cell's position among the listed ones, or -1. Entities may be unknown."""
+    if 0 < 100 * len(sought) < len(listed):  # Sorting all of them would cost most of the time.
+        near = np.flatnonzero(np.isin(listed[:, 0], sought[:, 0]))
+        if len(near) < len(listed) // 2:
+            near = np.append(0, near[near > 0])
+            found = positions_among(listed[near], sought, shape)
+            return np.where(found < 0, -1, near[found])
     padded = tuple(size + 1 for size in shape)
     numbers = cell_numbers(np.concatenate([listed, sought]) + 1, padded)
     seen, asked = numbers[: len(listed)], numbers[len(listed) :]

@@ -78,6 +78,8 @@ class Observations:
     and queries reach a predictor in that order too."""
     absent_zero: bool = False
     """Whether `cells` lists true facts (all coded 1), every other cell being presumed false."""
+    counts: Ints | None = None
+    """How often each fact is listed, if any is repeated."""
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -121,7 +123,8 @@ class Observations:
 
     def subset(self, chosen: Bools | Ints) -> "Observations":
         """The same entities, seen in fewer cells."""
-        return replace(self, cells=self.cells[chosen], codes=self.codes[chosen])
+        counts = None if self.counts is None else self.counts[chosen]
+        return replace(self, cells=self.cells[chosen], codes=self.codes[chosen], counts=counts)
 
     def joined(self, more: "Observations") -> "Observations":
         """These cells and those of `more`, whose entities are these followed by new ones."""
@@ -129,4 +132,11 @@ class Observations:
             np.concatenate([self.cells.index, more.cells.index]),
             np.concatenate([self.cells.context, more.cells.context]),
         )
-        return replace(more, cells=cells, codes=np.concatenate([self.codes, more.codes]))
+        codes, counts = np.concatenate([self.codes, more.codes]), None
+        if self.counts is not None or more.counts is not None:
+            each = (
+                np.ones(len(one), np.int32) if one.counts is None else one.counts
+                for one in (self, more)
+            )
+            counts = np.concatenate(list(each))
+        return replace(more, cells=cells, codes=codes, counts=counts)

@@ -161,7 +161,8 @@ class RelationPredictor(Protocol):
         """A predictor that also knows new entities, with nothing tuned or solved again.
 
         The entities of `more` are the fitted ones followed by new ones, with their side
-        information. Its cells, if any, each involve an entity that had no cell before.
+        information. Its cells, if any, each involve an entity that had no cell before, unless the
+        predictor has a true `learns_fitted_entities`.
         """
 
     def entity_vectors(self, axis: int) -> Floats:

@@ -100,6 +100,9 @@ def _no_groups(sheet: Sheet, given: Description) -> set[str]:
 def _relation(sheet: Sheet, given: Description, *guesses: Guess) -> Run:
     if given.fill_limits:
         raise InputError("only a table's detection limits can be filled: leave that option out")
+    if given.absent_zero and (time := given.roles.time):
+        context = tuple(dict.fromkeys([*time, *given.context]))
+        given = replace(given, context=context, roles=replace(given.roles, time=()))
     if given.rules.declared or any(vars(given.roles).values()):
         raise InputError(
             "--time, --group, --place and --rule serve tables and series, with "

@@ -174,7 +174,9 @@ class Imputer(ABC, Generic[Queries]):
         """With new entities folded in, from a few of their cells or from side information."""
         raise _no_keys()
 
-    def top(self, count: int, per: str, level: float, resources: Resources) -> Iterator[CellsTable]:
+    def top(
+        self, count: int, per: str, ids: Sequence[str] | None, level: float, resources: Resources
+    ) -> Iterator[CellsTable]:
         raise _no_keys()
 
     def with_absent_rows(self, sheet: Sheet) -> Sheet:

@@ -27,6 +27,7 @@ from kernfill.model.cells import Answers, CellsTable, joined, keyed
 from kernfill.model.imputer import Run, Sides, as_sheet, column_guesses
 from kernfill.model.pivot import Pivot, PivotedSheet
 from kernfill.model.table import TableImputer
+from kernfill.model.top import chosen_entities
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
@@ -199,13 +200,17 @@ class LongImputer(TableImputer):
             schema = replace(schema, roles=replace(roles, members=members))
         return replace(self, schema=schema, rows=rows)
 
-    def top(self, count: int, per: str, level: float, resources: Resources) -> Iterator[CellsTable]:
+    def top(
+        self, count: int, per: str, ids: Sequence[str] | None, level: float, resources: Resources
+    ) -> Iterator[CellsTable]:
         import pandas as pd
 
         pivot, rows = self.pivot, self.rows
         axis = axis_of(self.named_keys, per, "--per")
         rosters = dict(zip(pivot.row_keys, rows.rosters, strict=True))
         every = [rosters.get(key, pivot.variables).originals for key in self.named_keys]
+        chosen = chosen_entities(rosters.get(self.named_keys[axis], pivot.variables), per, ids)
+        every[axis] = tuple(every[axis][at] for at in chosen)
         if pivot.values[1:] or math.prod(map(len, every)) > _MOST_RANKED_CELLS:
             raise InputError(
                 "these cells are too many to rank, or have several values: predict some"

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.histories import latest_facts
 from kernfill.data.observations import Observations
 from kernfill.data.spaces import Binary, Number, Scalar, Vector
 from kernfill.data.splits import whole_entities
@@ -38,6 +39,8 @@ def hide_in_relation(
         sets = {observed.set_of_axis[axis]: axis for axis in holdout}
         new = np.array([whole_entities(observed, axis, 1 - share, rng) for axis in sets.values()])
         trained, tested = ~new.any(axis=0), new.all(axis=0)
+    elif (latest := latest_facts(observed, 1 - share, rng)) is not None:
+        trained, tested = ~latest, latest
     else:
         kept = min(max(1, round(share * len(observed))), len(observed) - 1)
         trained = rng.permutation(len(observed)) < kept

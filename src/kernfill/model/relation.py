@@ -34,7 +34,7 @@ from kernfill.model.decoding import Decoder, Prediction
 from kernfill.model.imputer import Imputer, Run, Sides, column_guesses
 from kernfill.model.inspection import ColumnReading, relation_readings
 from kernfill.model.sensitivity import Departure, key_columns
-from kernfill.model.top import top_cells
+from kernfill.model.top import chosen_entities, top_cells
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 from kernfill.uncertainty.draws import draw_relation
@@ -170,16 +170,15 @@ class RelationImputer(Imputer[Listing]):
         if not len(more) and more.shape == self.observed.shape:
             return self
         is_new = replace(self.observed, entity_sets=more.entity_sets).unseen(more.cells).any(axis=1)
-        if unused := int(np.sum(~is_new)):
+        used = is_new | getattr(self.validated.predictor, "learns_fitted_entities", False)
+        if unused := int(np.sum(~used)):
             warnings.warn(
-                f"only new entities are folded in, so {counted(unused, 'new cell')} of fitted "
-                "entities changed no prediction: fit again to learn from those",
+                f"this model folds in only new entities, so {counted(unused, 'new cell')} of "
+                "fitted entities changed no prediction: fit again to learn from those",
                 KernfillWarning,
                 stacklevel=4,
             )
-        predictor = self.validated.predictor.folded_in(
-            more.subset(np.flatnonzero(is_new)), resources
-        )
+        predictor = self.validated.predictor.folded_in(more.subset(np.flatnonzero(used)), resources)
         validated = replace(self.validated, predictor=predictor)
         return replace(
             self, layout=layout, observed=self.observed.joined(more), validated=validated
@@ -266,7 +265,9 @@ class RelationImputer(Imputer[Listing]):
             keys = {**joined([keys], rows), PART_KEY: self._keys(cells)[PART_KEY]}
         return self._table(keys, cells, level, resources), []
 
-    def top(self, count: int, per: str, level: float, resources: Resources) -> Iterator[CellsTable]:
+    def top(
+        self, count: int, per: str, ids: Sequence[str] | None, level: float, resources: Resources
+    ) -> Iterator[CellsTable]:
         axis = axis_of(self.layout.keys, per, "--per")
         coding = self.layout.values.codings[0]
         if isinstance(self.observed.space, Binary) and not coding.names_its_yes:
@@ -277,7 +278,8 @@ class RelationImputer(Imputer[Listing]):
                 KernfillWarning,
                 stacklevel=3,
             )
-        blocks = top_cells(self.validated.predictor, self.observed, axis, count, resources)
+        chosen = chosen_entities(self.layout.rosters[self.layout.set_of_axis[axis]], per, ids)
+        blocks = top_cells(self.validated.predictor, self.observed, axis, count, resources, chosen)
         return (self.cells_at(cells, level, resources) for cells in blocks)
 
     def suggestions(self, count: int, resources: Resources) -> CellsTable:
@@ -378,7 +380,7 @@ def _with_absent_cells(facts: Observations, settings: Settings) -> Observations:
         )
     cells = _all_cells(facts)
     codes = (find_cells(facts, cells.index) >= 0).astype(np.float64)
-    return replace(facts, cells=cells, codes=codes, absent_zero=False)
+    return replace(facts, cells=cells, codes=codes, absent_zero=False, counts=None)
 
 
 def _all_cells(observed: Observations) -> Cells:

@@ -8,8 +8,9 @@ from kernfill.arrays import Bools
 from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError
+from kernfill.learners import low_rank
 from kernfill.learners.base import Estimate, Fit, RelationFit
-from kernfill.learners.registry import MMMVM, MMR, learner_for
+from kernfill.learners.registry import MMMVM, MMR, Kronecker, LowRank, learner_for
 from kernfill.learners.settings import Settings
 from kernfill.model.grading import losses
 from kernfill.numerics.parallel import Resources
@@ -32,6 +33,9 @@ def best_fit(
             f"{gigabytes(resources.memory)}: raise --memory, use --learner auto with "
             "--effort quick, or fit on part of the data and fill the rest with --model"
         )
+    exact = data if isinstance(learner, Kronecker) and isinstance(data, Observations) else None
+    if exact and (quick := low_rank.fit_if_enough(exact, held_out, settings, resources)):
+        return LowRank.name, quick
     name, best = learner.name, learner.fit(data, held_out, settings, resources)
     if isinstance(data, Observations) and isinstance(best, RelationFit) and best.kernels:
         kernels = best.kernels

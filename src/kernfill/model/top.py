@@ -6,7 +6,7 @@ only cells of an entity that are worth scoring, or None.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,8 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import in_listed_order, with_mirror_images
+from kernfill.data.labels import id_name
+from kernfill.data.layout import Roster
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Binary, Number
 from kernfill.errors import InputError
@@ -23,7 +25,20 @@ from kernfill.numerics.parallel import Resources, batches
 
 _MOST_CELLS_PER_BLOCK = 4_000_000
 _BYTES_PER_CELL = 400
-_SHORTLISTS_PER_BLOCK = 500
+_SHORTLISTS_PER_BLOCK = 200
+
+
+def chosen_entities(roster: Roster, key: str, ids: Sequence[str] | None) -> Ints:
+    """The positions of these ids, each once and in the order given; for None, of all."""
+    if ids is None:
+        return np.arange(len(roster.names))
+    names = list(dict.fromkeys(map(id_name, ids)))
+    for name in (name for name in names if name not in roster.positions):
+        raise InputError(
+            f"the model knows no {key} {name!r}: check its spelling, or give some of its cells "
+            "with --known"
+        )
+    return np.array([roster.positions[name] for name in names], dtype=np.intp)
 
 
 def top_cells(
@@ -48,7 +63,7 @@ def top_cells(
         raise InputError(f"cannot list the top {count} cells: ask for 1 or more")
     chosen = np.arange(observed.shape[axis]) if entities is None else np.asarray(entities)
     shortlisted = hasattr(predictor, "shortlists") and predictor.shortlists(axis, count)
-    return _Search(predictor, observed, axis, count, resources).blocks(chosen, shortlisted)
+    return _Search(predictor, observed, axis, count, resources, chosen).blocks(shortlisted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +75,7 @@ class _Search:
     axis: int
     count: int
     resources: Resources
+    entities: Ints
 
     @cached_property
     def other_shape(self) -> tuple[int, ...]:
@@ -70,6 +86,8 @@ class _Search:
     def seen(self) -> tuple[Ints, Ints]:
         """Where each entity's observed cells start, and their candidate numbers."""
         index, _ = with_mirror_images(self.observed.cells.index, self.observed.symmetric)
+        if len(self.entities) < self.observed.shape[self.axis]:
+            index = index[np.isin(index[:, self.axis], self.entities)]
         owners = index[:, self.axis]
         counts = np.bincount(owners, minlength=self.observed.shape[self.axis])
         return np.append(0, np.cumsum(counts)), self._numbers(index)[np.argsort(owners)]
@@ -91,34 +109,41 @@ class _Search:
         total = math.prod(self.other_shape)
         return total if self.scores_whole_rows else min(total, self.room)
 
-    def blocks(self, entities: Ints, shortlisted: bool) -> Iterator[Cells]:
-        height = max(1, self.room // self.width)
+    def blocks(self, shortlisted: bool) -> Iterator[Cells]:
+        entities, height = self.entities, max(1, self.room // self.width)
         for some in batches(len(entities), _SHORTLISTS_PER_BLOCK if shortlisted else height):
             block = entities[some]
-            if shortlisted:
-                found = [self._best(one, self._listed(one[0])) for one in block[:, None]]
-            else:
-                found = [self._best(block, self._everything())]
+            found = self._best_listed(block) if shortlisted else self._best(block)
             self.resources.progress("Ranking", some.start + len(block), len(entities))
-            yield self._cells(np.concatenate(found))
+            yield self._cells(found)
 
     def _everything(self) -> Iterator[Ints]:
         total, width = math.prod(self.other_shape), self.width
         return (np.arange(at, min(at + width, total)) for at in range(0, total, width))
 
-    def _listed(self, entity: int) -> Iterable[Ints]:
-        index = self.predictor.shortlist(self.axis, entity, self.count)  # type: ignore[attr-defined]
-        return self._everything() if index is None else [np.sort(self._numbers(index))]
+    def _best_listed(self, entities: Ints) -> Ints:
+        """Like `_best`, among each entity's shortlist. All the lists are scored at once."""
+        lists = []
+        for entity in entities:
+            index = self.predictor.shortlist(self.axis, entity, self.count)  # type: ignore[attr-defined]
+            numbers = np.sort(self._numbers(self._best(entity[None]) if index is None else index))
+            lists.append(numbers[self._unobserved(entity[None], numbers)[0]])
+        lines = np.repeat(np.arange(len(entities)), [len(own) for own in lists])
+        index = self._index(entities[lines], np.concatenate(lists))
+        merit = self._scored(index)
+        order = np.lexsort((-merit, lines))
+        ranks = np.arange(len(lines)) - np.searchsorted(lines, lines)
+        return index[order[(ranks < self.count) & (merit[order] > -np.inf)]]
 
     def _numbers(self, index: Ints) -> Ints:
         others = tuple(np.delete(index, self.axis, axis=1).T)
         return np.asarray(np.ravel_multi_index(others, self.other_shape))
 
-    def _best(self, entities: Ints, spans: Iterable[Ints]) -> Ints:
-        """The index of each entity's best cells, among candidates given in increasing order."""
+    def _best(self, entities: Ints) -> Ints:
+        """The index of each entity's best cells, among all."""
         merit = np.empty((len(entities), 0))
         numbers = np.empty((len(entities), 0), dtype=np.int64)
-        for span in spans:
+        for span in self._everything():
             found = self._merit(entities, span)
             places = _best_places(found, self.count)
             merit = np.hstack([merit, np.take_along_axis(found, places, axis=1)])
@@ -146,16 +171,21 @@ class _Search:
                 offered &= entities[:, None] != numbers
             return np.where(offered, _merit_of(grid), -np.inf)
         lines, places = np.nonzero(offered)
-        index = self._index(entities[lines], numbers[places])
-        wanted = self.possible(index)
-        symmetric = self.observed.symmetric
+        merit = np.full(offered.shape, -np.inf)
+        merit[lines, places] = self._scored(self._index(entities[lines], numbers[places]))
+        return merit
+
+    def _scored(self, index: Ints) -> Floats:
+        """The merit of some cells; minus infinity for one that cannot exist, or comes twice."""
+        wanted, symmetric = self.possible(index), self.observed.symmetric
         if symmetric is not None and self.axis not in symmetric:
             wanted &= index[:, symmetric[0]] <= index[:, symmetric[1]]
-        merit = np.full(offered.shape, -np.inf)
+        merit = np.full(len(index), -np.inf)
         if wanted.any():
             cells = self._cells(in_listed_order(index[wanted], symmetric))
-            scores = self.predictor.estimate(cells, self.resources, spread=False).scores
-            merit[lines[wanted], places[wanted]] = _merit_of(scores)
+            merit[wanted] = _merit_of(
+                self.predictor.estimate(cells, self.resources, spread=False).scores
+            )
         return merit
 
     def _unobserved(self, entities: Ints, numbers: Ints) -> Bools:
