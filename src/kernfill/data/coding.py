@@ -11,8 +11,18 @@ from numpy.typing import NDArray
 from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Column, Fill, Guess, Holds, Limits
 from kernfill.data.labels import distinct_values, loose_key, means_yes, strict_key
-from kernfill.data.spaces import Categorical, Count, Date, Number, Ordinal, Ratio, Scalar
-from kernfill.errors import InputError
+from kernfill.data.spaces import (
+    Categorical,
+    Clock,
+    Count,
+    Date,
+    Month,
+    Number,
+    Ordinal,
+    Ratio,
+    Scalar,
+)
+from kernfill.errors import InputError, counted
 from kernfill.storable import stored
 
 DECLARED = "you declared it"
@@ -39,6 +49,10 @@ class Coding:
     """How far past a detection limit its cell starts, where the space has no bound there."""
     spelling: tuple[Hashable, ...] = ()
     """How a file writes the no and the yes of a boolean."""
+    non_answers: tuple[Hashable, ...] = ()
+    """Labels such as "don't know" beside a scale, which are treated as `missing_codes` are."""
+    gap_numbers: tuple[float, ...] = ()
+    """The numbers that would read as gaps, and so are never filled in."""
 
     @cached_property
     def labels(self) -> tuple[Hashable, ...] | None:
@@ -71,11 +85,30 @@ class Coding:
         usable = (column.values > self.credible[0]) & (column.values < self.credible[1])
         if self.missing_codes:
             usable &= ~np.isin(column.values, self.missing_codes)
-        codes = np.where(usable, column.values, np.nan)
-        return self.to_codes(codes)
+        if isinstance(self.space, Number):
+            usable &= self.space.admits(np.where(usable, column.values, np.nan))
+        return self.to_codes(np.where(usable, column.values, np.nan))
+
+    def unusable(self, column: Column, codes: Floats) -> Guess | None:
+        """A note on the observed cells without `codes`, if the guesses do not account for them."""
+        unused = np.isfinite(column.values) & np.isnan(codes)
+        if self.labels is None:
+            unused &= (column.values > self.credible[0]) & (column.values < self.credible[1])
+            unused &= ~np.isin(column.values, self.missing_codes)
+        elif self.non_answers and unused.any():
+            positions, labels = distinct_values(column)
+            known = set(map(loose_key, self.non_answers))
+            unused &= np.array([loose_key(label) not in known for label in labels])[positions]
+        if not unused.any():
+            return None
+        finding = f"{self.name}: {counted(int(unused.sum()), 'cell')} could not be used"
+        reason = f"the kind {self.space.kind} has no such value"
+        return Guess(
+            finding, "the fit never saw that label" if self.labels else reason, notable=True
+        )
 
     def to_codes(self, values: Floats) -> Floats:
-        """From numbers in the column's own units; NaN for one that its kind cannot hold."""
+        """From numbers in the column's own units."""
         values = values if self.unit == 1 else values / self.unit
         return self.space.to_codes(values) if isinstance(self.space, Number) else values
 
@@ -134,7 +167,10 @@ class Coding:
     def fill(self, position: int, column: Column, rows: Ints, codes: Floats) -> Fill:
         holds = self.holds if column.holds == "nothing" else column.holds
         if self.labels is None:
-            return Fill(position, rows, self.numbers(codes), holds)
+            numbers = self.numbers(codes, column.gap_numbers)
+            if isinstance(self.space, Ratio) and not self.step:
+                numbers = _as_observed(numbers, column.values)
+            return Fill(position, rows, numbers, holds)
         labels = objects(self.labels)[codes.astype(np.intp)]
         if self.spelling and column.holds in ("nothing", "text"):
             return Fill(position, rows, self.shown(codes), "text")
@@ -142,12 +178,23 @@ class Coding:
             return Fill(position, rows, labels, "text")
         return Fill(position, rows, labels.astype(np.float64), holds)
 
-    def numbers(self, codes: Floats) -> Floats:
-        """Legal codes in the column's own units and decimals."""
-        numbers = self.to_values(codes)
-        if not self.step or not isinstance(self.space, Number) or self.space.discrete:
-            return numbers
-        if isinstance(self.space, Date):
+    def numbers(self, codes: Floats, gap_numbers: Collection[float] = ()) -> Floats:
+        """Legal codes in the column's own units and decimals, none of which reads as a gap."""
+        space = self.space
+        if not isinstance(space, Number) or isinstance(space, Ordinal):
+            return self.to_values(codes)
+        if isinstance(space, Date):
+            return space.legal(codes) if isinstance(space, Month) else codes
+        exact = self.to_values(codes)
+        numbers = self._rounded(exact) if space.arithmetic else self.to_values(space.legal(codes))
+        avoided = [*self.gap_numbers, *gap_numbers]
+        if (struck := np.isin(numbers, avoided)).any():
+            numbers = numbers.copy()
+            numbers[struck] = self._next_best(codes[struck], numbers[struck], avoided)
+        return numbers
+
+    def _rounded(self, numbers: Floats) -> Floats:
+        if not self.step or (isinstance(self.space, Number) and self.space.discrete):
             return numbers
         low, high = np.array(self.bounds) / self.step
         low = max(low, 1) if isinstance(self.space, Ratio) else low
@@ -155,6 +202,17 @@ class Coding:
         # Dividing by 100 gives the float nearest to 7.21; multiplying by .01 does not.
         rounded: Floats = steps / round(1 / self.step) if self.step < 1 else steps * self.step
         return rounded + 0.0
+
+    def _next_best(self, codes: Floats, numbers: Floats, avoided: list[float]) -> Floats:
+        """The nearest legal values to the codes, among those a few steps from `numbers`."""
+        assert isinstance(self.space, Number)
+        step = 1.0 if self.space.discrete else self.step or 1e-5 * np.maximum(np.abs(numbers), 1e-3)
+        moves = np.arange(1, len(avoided) + 1)[:, None]
+        near = self._rounded(numbers + np.vstack([moves, -moves]) * step)
+        allowed = ~np.isin(near, avoided) & (near >= self.bounds[0]) & (near <= self.bounds[1])
+        distances = np.abs(near - self.to_values(codes))
+        distances[~(allowed & self.space.admits(near))] = np.inf
+        return near[distances.argmin(axis=0), np.arange(len(codes))]
 
     def shown(self, codes: Floats, *, rounded: bool = True) -> NDArray[Any]:
         """Codes as the cells table shows them: floats, or objects with None where there is none."""
@@ -165,7 +223,19 @@ class Coding:
             return labels.astype(np.float64) if numeric else labels
         if isinstance(self.space, Date):
             return moments(codes, whole_days=self.space.step >= 1)
+        if isinstance(self.space, Clock) and not self.space.as_hhmm:
+            stamps = moments(self.to_values(codes).round(3) / 86_400, whole_days=False)
+            return objects([stamp and stamp.time() for stamp in stamps])
         return self.numbers(codes) if rounded else self.to_values(codes)
+
+
+def _as_observed(numbers: Floats, values: Floats) -> Floats:
+    """A fill that copies an observed value is that value, though its logarithm lost a digit."""
+    seen = np.unique(values[np.isfinite(values)])
+    if not len(seen):
+        return numbers
+    near = seen[np.searchsorted(seen[1:] / 2 + seen[:-1] / 2, numbers)]
+    return np.where(np.abs(near - numbers) <= 1e-13 * np.abs(numbers), near, numbers)
 
 
 def moments(days: Floats, *, whole_days: bool) -> NDArray[Any]:

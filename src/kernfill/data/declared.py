@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernfill.data.coding import DECLARED, Coding
-from kernfill.data.column import Column, Guess, Sheet
+from kernfill.data.column import CLOCK, DURATION, Column, Guess, Sheet
 from kernfill.data.guessing import (
     MOST_LABELS,
     LeftOut,
@@ -18,8 +18,21 @@ from kernfill.data.guessing import (
     numeric_coding,
 )
 from kernfill.data.labels import distinct_values, sorted_labels
-from kernfill.data.spaces import Binary, Categorical, Date, Number, Ordinal, Scalar
+from kernfill.data.number_kinds import circle, date_kind
+from kernfill.data.spaces import (
+    Angle,
+    Binary,
+    Categorical,
+    Clock,
+    Date,
+    DateNumber,
+    Month,
+    Number,
+    Ordinal,
+    Scalar,
+)
 from kernfill.data.spaces.base import KINDS
+from kernfill.data.spaces.calendar import months_of
 from kernfill.errors import InputError
 
 Declared: TypeAlias = Scalar | str
@@ -97,6 +110,8 @@ def coding_for(
         return _label_coding(sheet, column, space)
     if not isinstance(space, Number):
         raise InputError(f"the type of {column.name!r} is {declared!r}: {choices('', list(KINDS))}")
+    if isinstance(space, Date) and column.holds == "number":
+        space = _date_number(space)
     needed = "date" if isinstance(space, Date) else "number"
     if column.holds != needed:
         positions, values = distinct_values(column)
@@ -106,15 +121,40 @@ def coding_for(
             f"{sheet.source}, {sheet.place(row)}: {values[positions[row]]!r} in column "
             f"{column.name!r} is not a {needed}: mend it, name it with --na, or change the type"
         )
-    for row in np.flatnonzero(np.isfinite(column.values) & np.isnan(space.to_codes(column.values))):
+    if isinstance(space, Clock):
+        space = replace(space, as_hhmm=column.unit not in (CLOCK, DURATION))
+    for row in np.flatnonzero(np.isfinite(column.values) & ~space.admits(column.values)):
         raise InputError(
             f"{sheet.source}, {sheet.place(int(row))}: {column.values[row]:.15g} in column "
-            f"{column.name!r} cannot be of the kind {space.kind}: mend it, name it with --na, or "
-            "change the type"
+            f"{column.name!r} cannot be of the kind {describe(space)!r}: mend it, name it with "
+            "--na, or change the type"
         )
-    if isinstance(space, Date):
+    if isinstance(space, Month):
+        days = np.unique(column.values[np.isfinite(column.values)])
+        guessed, _ = date_kind(days, column.step)
+        space = (
+            replace(guessed, low=space.low, high=space.high)
+            if isinstance(guessed, Month)
+            else space
+        )
+    elif isinstance(space, Date):
         space = replace(space, step=column.step or space.step)
+    elif isinstance(space, Angle):
+        space = circle(space, column)
     return numeric_coding(column, space, DECLARED)
+
+
+def _date_number(space: Date) -> DateNumber:
+    """For numbers that are declared to be dates or months."""
+    ends = [
+        None
+        if end is None
+        else float(months_of(np.array(end)))
+        if isinstance(space, Month)
+        else end
+        for end in (space.low, space.high)
+    ]
+    return DateNumber(ends[0], ends[1], monthly=isinstance(space, Month))
 
 
 def _label_coding(sheet: Sheet, column: Column, space: Categorical | Ordinal) -> Coding:

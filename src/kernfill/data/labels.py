@@ -46,6 +46,11 @@ def id_name(value: object) -> str:
     return whole[1] if whole else name
 
 
+def name_words(name: str) -> str:
+    """A name in lower case, with its words apart: PassengerId becomes passenger id."""
+    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+
+
 def strict_key(label: Hashable) -> Hashable:
     """Equal for 1, 1.0 and "1", since files and frames type the same label differently."""
     if isinstance(label, float) and label.is_integer():

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logsumexp
+from scipy.special import expit
 
 from kernfill.arrays import Floats, Ints
-from kernfill.data.spaces import Date, Number, Ordinal, Ratio
+from kernfill.data.spaces import Angle, Date, Number, Ordinal, Ratio
 from kernfill.learners.base import Estimate, Source
 from kernfill.numerics.standardising import magnitude, mean_and_deviation
 from kernfill.storable import stored
@@ -167,9 +167,7 @@ class NumberCalibration:
             if isinstance(self.space, Ratio):
                 # The code of the expected value lies above the expected code (Duan, 1983).
                 nodes = self._nodes(given)
-                excess = logsumexp(
-                    nodes - np.sum(_WEIGHTS[:, None] * nodes, axis=0), b=_WEIGHTS[:, None], axis=0
-                )
+                excess = np.log(_expected(np.exp(np.minimum(nodes - _expected(nodes), 700))))
                 mean[cells] = self.space.legal(mean[cells] + excess)
         return Summary(mean, low, high, probability)
 
@@ -208,13 +206,14 @@ class NumberCalibration:
         """Each cell's expected error (root mean square), over the values' standard deviation."""
         squares = np.zeros(len(estimate))
         for cells, _, given in self._blocks(estimate):
-            for row, weight in zip(self._nodes(given), _WEIGHTS, strict=True):
-                squares[cells] += weight * ((row - given.mean) / self.values.deviation) ** 2
+            misses = (self._nodes(given) - given.mean) / self.values.deviation
+            squares[cells] = _expected(misses**2)
         return np.sqrt(squares)
 
     def _nodes(self, given: Distributions) -> Floats:
         """(nodes, cells): the legal quantiles."""
-        return self.space.legal(self.values.nearest(given.quantile(_NODES[:, None]), given.mean))
+        numbers = self.values.nearest(given.quantile(_NODES[:, None]), given.mean)
+        return self.space.beside(self.space.legal(numbers), given.mean)
 
     def _blocks(self, estimate: Estimate) -> Iterator[tuple[Ints, CheckedErrors, Distributions]]:
         for source, cells in by_source(estimate, _CELLS_PER_BLOCK):
@@ -232,6 +231,7 @@ def calibrate_numbers(
         cells = at_most(np.arange(len(truth)), _MOST_HELD_OUT)
         estimate, truth = estimate[cells], truth[cells]
         mean = _mean(space, estimate)
+        truth = space.beside(truth, mean)
         errors = fit_number_errors(mean, estimate.spread, truth, values.atom)
         if len(truth) < FEW_CELLS:
             return CheckedErrors.unchecked(errors)
@@ -243,7 +243,11 @@ def calibrate_numbers(
             return CheckedErrors(errors, *_record(low, high, truth, values.deviation), legal)
 
         rounded = checked(legal=True)
-        if not space.discrete or (isinstance(space, Ordinal) and not space.numeric):
+        if (
+            not space.discrete
+            or not space.arithmetic
+            or (isinstance(space, Ordinal) and not space.numeric)
+        ):
             return rounded
         free = checked(legal=False)
         worth_it = free.cost(_USUAL_LEVEL) < _WORTH_FRACTIONS * rounded.cost(_USUAL_LEVEL)
@@ -269,6 +273,11 @@ def calibrate_numbers(
     return NumberCalibration(space, values, (model, features, baseline))
 
 
+def _expected(at_nodes: Floats) -> Floats:
+    # A running sum rounds alike for one cell and for many.
+    return np.cumsum(_WEIGHTS[:, None] * at_nodes, axis=0)[-1]
+
+
 def _mean(space: Number, estimate: Estimate) -> Floats:
     return np.clip(estimate.scores[:, 0].astype(np.float64), *space.bounds)
 
@@ -281,9 +290,17 @@ def _interval(
     decoded: Floats,
     legal: bool,
 ) -> tuple[Floats, Floats]:
+    ends = [given.quantile(tail), given.quantile(1 - tail)]
+    if isinstance(space, Angle):
+        # The ends stay on either side of the mean, and do not pass each other behind it.
+        reach = space.turn / 2 - (space.step or 1e-6)
+        ends = [np.clip(end, given.mean - reach, given.mean + reach) for end in ends]
+        decoded = space.beside(decoded, given.mean)
     low, high = (
-        space.legal(values.nearest(end, given.mean)) if legal else np.clip(end, *space.bounds)
-        for end in (given.quantile(tail), given.quantile(1 - tail))
+        space.beside(space.legal(values.nearest(end, given.mean)), end)
+        if legal
+        else np.clip(end, *space.bounds)
+        for end in ends
     )
     return np.minimum(low, decoded), np.maximum(high, decoded)
 
@@ -306,6 +323,8 @@ def marginal_of(space: Number, seen: Floats) -> Marginal:
         span = space.bounds[1] - space.bounds[0]
         return Marginal(0.0, span / 3 if 0 < span < np.inf else 1.0, None, ends, np.zeros(0))
     centre, deviation = mean_and_deviation(seen, ddof=min(1, len(seen) - 1))
+    if isinstance(space, Angle):
+        return Marginal(float(centre), float(deviation or space.turn), None, ends, np.zeros(0))
     distinct, counts = np.unique(seen.astype(np.float64), return_counts=True)
     neighbours = np.maximum(np.append(counts[1:], 0), np.append(0, counts[:-1]))
     piled = (counts >= max(5, 0.01 * len(seen))) & (counts >= 3 * neighbours)

@@ -26,6 +26,10 @@ class Space(ABC):
     kind: ClassVar[str]
     ordered: ClassVar[bool] = False
     """Whether a value is a number on a line."""
+    arithmetic: ClassVar[bool] = True
+    """False for numbers whose sums and differences mean nothing, such as angles and 202403."""
+    circular: ClassVar[bool] = False
+    """Whether the greatest value lies next to the least."""
     labelled: ClassVar[bool] = False
     """Whether a value is one of a list of labels that have no order."""
     one_hot: ClassVar[bool] = False

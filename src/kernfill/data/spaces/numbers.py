@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from kernfill.arrays import Floats
+from kernfill.arrays import Bools, Floats
 from kernfill.data.spaces.base import Space, register_kind
 from kernfill.errors import InputError
 
@@ -38,8 +38,11 @@ class Number(Space):
     def legal(self, numbers: Floats) -> Floats:
         """The nearest legal code to each number, in the same shape."""
 
+    def admits(self, values: Floats) -> Bools:
+        """Which values are of this kind, whatever its bounds."""
+        return np.isfinite(values)
+
     def to_codes(self, values: Floats) -> Floats:
-        """NaN for a value that is not of this kind."""
         return values
 
     def to_values(self, codes: Floats) -> Floats:
@@ -140,6 +143,9 @@ class Ratio(Real):
     @property
     def bounds(self) -> tuple[float, float]:
         return log(self.low) if self.low else -np.inf, log(self.high or np.inf)
+
+    def admits(self, values: Floats) -> Bools:
+        return values > 0
 
     def to_codes(self, values: Floats) -> Floats:
         return np.log(np.where(values > 0, values, np.nan))

@@ -17,17 +17,23 @@ _FULL_MONTHS = (
     "januar februar märz april mai juni juli august september oktober november dezember",
     "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
     "janvier février mars avril mai juin juillet août septembre octobre novembre décembre",
+    "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
+    "janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro",
+    "januari februari maart april mei juni juli augustus september oktober november december",
 )
 _SHORT_MONTHS = (
     "jan feb mar apr may jun jul aug sep oct nov dec",
     "jan feb mär apr mai jun jul aug sep okt nov dez",
     "ene feb mar abr may jun jul ago sep oct nov dic",
     "janv févr mars avr mai juin juil août sept oct nov déc",
+    "gen feb mar apr mag giu lug ago set ott nov dic",
+    "jan fev mar abr mai jun jul ago set out nov dez",
+    "jan feb mrt apr mei jun jul aug sep okt nov dec",
 )
 _CALENDARS = [
     tuple(names.split()) for pair in zip(_SHORT_MONTHS, _FULL_MONTHS, strict=True) for names in pair
 ]
-_MONTHS = {name: number for names in _CALENDARS for number, name in enumerate(names, 1)}
+MONTHS = {name: number for names in _CALENDARS for number, name in enumerate(names, 1)}
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 _WEEKDAY = rf"(?:(?P<weekday>{'|'.join(f'{day}|{day[:3]}' for day in _WEEKDAYS)}),?\s)?"
@@ -42,14 +48,19 @@ _PATTERNS = [
     for day in (
         r"(?P<year>\d{4})[-/.年]\s?(?P<month>\d\d?)[-/.月]\s?(?P<day>\d\d?)[日.]?",
         r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
-        r"(?P<year>\d{4})[-/](?P<month>\d\d)",
+        r"(?P<year>\d{4})(?:[-/]|-?[Mm])(?P<month>\d\d)",
+        r"(?P<year>\d{4})[Mm年](?P<month>\d\d?)月?",
+        r"(?P<month>\d\d?)[-/](?P<year>\d{4})",
+        r"(?P<year>\d{4})[-/\s]?[Qq](?P<quarter>\d)",
+        r"[Qq](?P<quarter>\d)[-/\s](?P<year>\d{4})",
+        rf"(?P<year>\d{{4}})[-/\s]{_NAME}",
         rf"(?P<year>\d{{4}})[-/\s]{_NAME}[-/\s](?P<day>\d\d?)",
         r"(?P<left>\d\d?)[-/.]\s?(?P<middle>\d\d?)[-/.]\s?(?P<year>\d{4})",
         r"(?P<left>\d\d?)[-/](?P<middle>\d\d?)[-/](?P<right>\d\d)",
         r"(?P<left>\d\d)\.(?P<middle>\d\d)\.(?P<right>\d\d)",
         rf"(?P<day>\d\d?)\.?[-/\s]?{_NAME},?[-/\s]?(?P<year>\d{{4}}|\d\d)",
         rf"{_NAME}[-\s](?P<day>\d\d?),?[-\s](?P<year>\d{{4}})",
-        rf"{_NAME}[-\s](?P<year>\d{{4}})",
+        rf"{_NAME}[-/\s]?(?P<year>\d{{4}})",
     )
 ]
 _ROLES = {
@@ -59,6 +70,8 @@ _ROLES = {
 }
 ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _SECONDS_A_DAY = 86_400
+_LEAST_WITH_DAYS = 0.1
+"""With this share of full dates, the likes of 2022-05 are partial ones rather than months."""
 _STEPS = {"fraction": 0.001, "second": 1, "minute": 60}
 
 Spans = dict[str, tuple[int, int]]
@@ -72,7 +85,7 @@ def _spans(shape: str, order: str) -> Spans | None:
     for pattern in _PATTERNS:
         if found := pattern.fullmatch(shape):
             parts = {part: text for part, text in found.groupdict().items() if text}
-            if "name" in parts and parts["name"].lower() not in _MONTHS:
+            if "name" in parts and parts["name"].lower() not in MONTHS:
                 continue
             spans = {_ROLES[order].get(part, part): found.span(part) for part in parts}
             return spans if len(spans) == len(parts) else None
@@ -92,6 +105,13 @@ class DateFormat:
     months: tuple[str, ...] = _CALENDARS[0]
     step: float = 1.0
 
+    @property
+    def has_days(self) -> bool:
+        return self.shows_day(self.example)
+
+    def shows_day(self, text: str) -> bool:
+        return "day" in (_spans(text, self.order) or {})
+
     def read(self, cells: Cells) -> Floats:
         """The moment in each distinct text, on the example's clock; NaN where there is none."""
         values = np.full(len(cells.texts), np.nan)
@@ -110,7 +130,8 @@ class DateFormat:
         spans = _spans(self.example, self.order) or {}
         parts = sorted((span, part) for part, span in spans.items() if part != "zone")
         texts = []
-        for moment in moments(values if "day" in spans else values + 15):  # the nearest month
+        to_nearest = 0 if "day" in spans else 45 if "quarter" in spans else 15
+        for moment in moments(values + to_nearest):
             text, done = "", 0
             for (start, end), part in parts:
                 text += self.example[done:start]
@@ -128,6 +149,8 @@ class DateFormat:
             return cased_like("pm" if moment.hour >= 12 else "am", like)
         if part == "fraction":
             return f"{moment.microsecond:06}000"[: len(like)]
+        if part == "quarter":
+            return str((moment.month + 2) // 3)
         if part == "year":
             return f"{moment.year:04}"[-len(like) :]
         number = getattr(moment, part)
@@ -177,7 +200,9 @@ def _days(texts: np.typing.NDArray[np.str_], shape: str, spans: Spans) -> Floats
         return shape[slice(*spans[part])].lower() if part in spans else ""
 
     year, day, hour = number("year"), number("day", 1), number("hour")
-    month = number("month", _MONTHS.get(word("name"), 0))
+    month = number("month", MONTHS.get(word("name"), 0))
+    if "quarter" in spans:
+        month = 3 * number("quarter") - 2
     minute, second = number("minute"), number("second")
     if len(word("year")) <= 2:
         year = year + np.where(year < 69, 2000, 1900)  # as POSIX reads two digits
@@ -215,6 +240,9 @@ def guess_dates(
     used = [code for code in np.flatnonzero(counts) if _spans(cells.shapes[code], "dmy")]
     if not used:
         return None
+    dated = [code for code in used if DateFormat().shows_day(cells.shapes[code])]
+    if counts[dated].sum() >= _LEAST_WITH_DAYS * counts[used].sum():
+        used = dated
     commonest = max(used, key=lambda code: counts[code])
     example = cells.texts[np.argmax(among & (cells.shape_codes == commonest))]
     guesses: list[Guess] = []

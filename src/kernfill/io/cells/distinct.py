@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -89,7 +89,7 @@ class Cells:
 
     @cached_property
     def natives(self) -> dict[Holds, Floats]:
-        """The values that are numbers, dates or booleans already; NaN for the others."""
+        """The values that are numbers, dates or booleans already, times as seconds; else NaN."""
         found: dict[Holds, Floats] = defaultdict(lambda: np.full(len(self.originals), np.nan))
         for position in np.flatnonzero(self.objects).tolist():
             holds, number = _native(self.originals[position])
@@ -125,6 +125,8 @@ def frozen(value: Any) -> Hashable:
     """A hashable equal of the value; None for any kind of null."""
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]")
+    if isinstance(value, np.timedelta64):
+        value = value.astype("timedelta64[us]")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, str | int):
@@ -152,4 +154,10 @@ def _native(value: object) -> tuple[Holds, float]:
         return "date", (value.replace(tzinfo=None) - EPOCH) / timedelta(days=1)
     if isinstance(value, date):
         return "date", float((value - EPOCH.date()).days)
+    if isinstance(value, time):
+        value = datetime.combine(EPOCH, value, None) - EPOCH
+    if isinstance(value, timedelta):
+        return "number", value.total_seconds()
+    if type(value).__name__ == "Period":
+        return _native(value.start_time)  # type: ignore[attr-defined]
     return "text", np.nan

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernfill.arrays import Bools, Floats
-from kernfill.data.column import Guess, Holds
+from kernfill.data.column import CLOCK, Guess, Holds
+from kernfill.data.number_kinds import are_times
 from kernfill.io.cells import missing
 from kernfill.io.cells.booleans import BooleanFormat, guess_booleans
 from kernfill.io.cells.dates import (
@@ -20,17 +21,26 @@ from kernfill.io.cells.numbers import (
     MAX_DECIMALS,
     NumberFormat,
     decimal_evidence,
+    guess_frame,
     guess_numbers,
     has_leading_zeros,
+    unframed,
 )
+from kernfill.io.cells.partial_dates import partial_dates
+from kernfill.io.cells.quantities import QuantityFormat, guess_quantities
+from kernfill.io.cells.times import TimeFormat, guess_times
 from kernfill.io.options import Habits, ReadOptions, tokens_for
 
-Spelling = NumberFormat | DateFormat | BooleanFormat
+Spelling = NumberFormat | QuantityFormat | TimeFormat | DateFormat | BooleanFormat
 
 _MAX_SHAPES = 5_000
 """Numbers and dates have fewer; free text is not worth matching."""
 _FEW_LEVELS = 12
 """So few whole numbers may be the levels of a scale, among which a word is one more."""
+_FEW_SLOTS = 7
+"""So few times of day, if they repeat, are labels: no fill should fall between them."""
+_LEAST_FULL_DATES = 0.2
+"""With a smaller share of dates, the likes of 2022 among them are numbers."""
 _SPECIMEN_DAY = 19_753
 """31 January 2024, which can be read in one order only."""
 
@@ -59,11 +69,24 @@ class ColumnFormat:
             return self.spelling.order
         return None
 
+    @property
+    def unit(self) -> str:
+        if isinstance(self.spelling, NumberFormat):
+            return "".join((*self.spelling.frame, *self.spelling.unit)).strip()
+        if isinstance(self.spelling, QuantityFormat):
+            return self.spelling.base
+        return self.spelling.unit if isinstance(self.spelling, TimeFormat) else ""
+
     def specimens(self) -> list[str]:
         """Made-up cells from which `guess_format` would find this format again."""
         if isinstance(self.spelling, NumberFormat) and self.spelling.step is not None:
             long = round(1234567 + 1 / 9, self.spelling.decimals)
             return self.spelling.write(np.array([long, -1]))
+        if isinstance(self.spelling, QuantityFormat):
+            return self.spelling.specimens()
+        if isinstance(self.spelling, TimeFormat):
+            times = np.array([3_500, 5_000, 80_000, 100_000]) + self.spelling.step * 11
+            return self.spelling.write(times)
         if isinstance(self.spelling, DateFormat):
             moment = _SPECIMEN_DAY + self.spelling.step * (self.spelling.step < 1)
             return self.spelling.write(np.array([moment, moment + 5, moment + 200]))
@@ -89,20 +112,34 @@ def guess_format(
 ) -> ColumnFormat:
     """`has_nulls` says that the source can mark a gap itself, so its labels are all meant."""
     form = _own_format(name, cells, options, habits.or_else(options.conventions), has_nulls)
-    if form.spelling is not None or name in options.text_columns:
-        return form
-    # A few new rows may hold nothing in a column, or only the likes of "y" and "<0.5".
     specimens = options.specimens.get(name)
-    if not specimens:
+    if not specimens or name in options.text_columns or form.holds in ("date", "boolean"):
         return form
     usual = Habits().or_else(options.conventions)
-    earlier = _own_format(name, Cells.of(specimens), ReadOptions(), usual, has_nulls)
+    as_numbers = ReadOptions(number_columns=(name,))
+    earlier = _own_format(name, Cells.of(specimens), as_numbers, usual, has_nulls)
     if earlier.spelling is None:
         return form
-    mark = options.decimal or habits.decimal or ("." if habits.separator == "," else None)
-    if isinstance(earlier.spelling, NumberFormat) and mark and mark != earlier.spelling.mark:
-        earlier = replace(earlier, spelling=replace(earlier.spelling, mark=mark, group=""))
-    unread = np.isnan(earlier.values(cells)) & ~earlier.gaps(cells) & (cells.counts > 0)
+    among = (cells.counts > 0) & ~earlier.gaps(cells)
+    if isinstance(earlier.spelling, TimeFormat) and isinstance(form.spelling, TimeFormat):
+        pair_seconds = earlier.spelling.pair_seconds
+        return replace(form, spelling=replace(form.spelling, pair_seconds=pair_seconds))
+    in_units = isinstance(earlier.spelling, QuantityFormat)
+    if earlier.holds == "number" and (in_units or form.unit not in ("", earlier.unit)):
+        # Kilograms are converted for a model that was fitted on grams.
+        both = Cells.of([*specimens, *cells.texts[among].tolist()])
+        mark = _mark(both, both.counts > 0, options, usual)
+        if converting := guess_quantities(both, both.counts > 0, mark, earlier.unit):
+            return ColumnFormat("number", converting)
+    if form.spelling is not None:
+        return form
+    # A few new rows may hold nothing in a column, or only the likes of "y" and "<0.5".
+    own = options.decimal or habits.decimal or ("." if habits.separator == "," else None)
+    if isinstance(earlier.spelling, NumberFormat) and own and own != earlier.spelling.mark:
+        earlier = replace(earlier, spelling=replace(earlier.spelling, mark=own, group=""))
+    unread = np.isnan(earlier.values(cells)) & among
+    if isinstance(earlier.spelling, DateFormat):
+        unread &= np.isnan(partial_dates(cells, unread, earlier.spelling)[0])
     return form if form.holds == "text" and unread.any() else replace(earlier, guesses=())
 
 
@@ -119,12 +156,22 @@ def _own_format(
         if not among.any():
             as_text = _text_format(name, cells, present, options, has_nulls)
             return as_text if (present & ~as_text.gaps(cells)).any() else ColumnFormat("nothing")
-        if found := _booleans(cells, among, present) or _dates(cells, among, options, habits):
+        declared = name in options.number_columns
+        if found := (
+            _booleans(cells, among, present)
+            or _dates(cells, among, options, habits)
+            or _times(name, cells, among, declared)
+            or _measures(
+                cells, among, guess_quantities(cells, among, _mark(cells, among, options, habits))
+            )
+        ):
             return found
-        numeric = name in options.number_columns or "number" in cells.natives
-        if not numeric and has_leading_zeros(cells, among):
+        numeric = declared or "number" in cells.natives
+        if not numeric and has_leading_zeros(cells, among) and not _are_hhmm(name, cells, among):
             guesses = (Guess("read as text", "its numbers have leading zeros", "--type"),)
-        elif found := _numbers(cells, among, options, habits):
+        elif found := _numbers(cells, among, options, habits) or _framed_numbers(
+            cells, among, options, habits, declared
+        ):
             return found
     as_text = _text_format(name, cells, present, options, has_nulls)
     return replace(as_text, guesses=guesses + as_text.guesses)
@@ -181,7 +228,61 @@ def _dates(cells: Cells, among: Bools, options: ReadOptions, habits: Habits) -> 
     dated = among & ~np.isnan(form.values(cells))
     if spelling.example.isdigit():  # 20240314 is a date only if its whole column is
         return form if np.array_equal(dated, among) and dated.sum() > 2 else None
+    if cells.counts[dated].sum() >= _LEAST_FULL_DATES * cells.counts[among].sum():
+        dated |= ~np.isnan(partial_dates(cells, among & ~dated, spelling)[0])
     return form if _outnumber(cells, dated, among & ~dated, measured=True) else None
+
+
+def _times(name: str, cells: Cells, among: Bools, declared: bool) -> ColumnFormat | None:
+    spelling = guess_times(name, cells, among)
+    slots = among.sum() <= min(_FEW_SLOTS, cells.counts[among].sum() / 10)
+    if spelling and spelling.unit == CLOCK and slots and not declared:
+        return None
+    return _measures(cells, among, spelling)
+
+
+def _measures(
+    cells: Cells, among: Bools, spelling: TimeFormat | QuantityFormat | None
+) -> ColumnFormat | None:
+    if spelling is None:
+        return None
+    guesses = []
+    if isinstance(spelling, QuantityFormat):
+        finding = f"numbers in {spelling.base}" if spelling.base else "numbers with multiples"
+        reason = "its cells are in " + ", ".join(word for word in spelling.sizes if word)
+        guesses.append(Guess(finding, reason, "--type"))
+    form = ColumnFormat("number", spelling, guesses=tuple(guesses))
+    read = among & ~np.isnan(form.values(cells))
+    return form if _outnumber(cells, read, among & ~read, read.sum() > _FEW_LEVELS) else None
+
+
+def _mark(cells: Cells, among: Bools, options: ReadOptions, habits: Habits) -> str:
+    usual = "," if habits.continental else "."
+    return options.decimal or decimal_evidence(cells, among) or usual
+
+
+def _are_hhmm(name: str, cells: Cells, among: Bools) -> bool:
+    """Whether the likes of 0830 are times of day."""
+    texts = cells.texts[among]
+    if len(texts) > 1441 or not all(len(text) == 4 and text.isdecimal() for text in texts):
+        return False
+    return are_times(name, np.unique(texts.astype(float)))
+
+
+def _framed_numbers(
+    cells: Cells, among: Bools, options: ReadOptions, habits: Habits, declared: bool
+) -> ColumnFormat | None:
+    if not (frame := guess_frame(cells, among, declared)) or not any(frame):
+        return None
+    bare = unframed(cells, frame)
+    form = _numbers(bare, among, options, habits)
+    if form is None or (has_leading_zeros(bare, among) and not declared):
+        return None
+    assert isinstance(form.spelling, NumberFormat)
+    guess = Guess(f"numbers written as {'N'.join(frame)!r}", "most cells are", "--type")
+    return ColumnFormat(
+        "number", replace(form.spelling, frame=frame), guesses=(*form.guesses, guess)
+    )
 
 
 def _numbers(

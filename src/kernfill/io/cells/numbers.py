@@ -30,6 +30,17 @@ _BODIES = {
     for mark, other in (".,", ",.")
 }
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.IGNORECASE)
+_FRAMED = re.compile(
+    r"(?P<before>\D{0,30}?)(?P<number>(?:[<>]=?\s?)?[-−]?\d(?:[\d.,'’]|\s(?=\d{3}\b))*(?<=\d))"
+    r"(?P<after>(?:\D.{0,39})?)"
+)
+_FRAME_AFTER = re.compile(r"\s?(?:[^\W\d_]|[/°%‰'\"′″(×₠-₿])|-[a-z]{3}|[.,]-")
+_FRAME_BEFORE = re.compile(
+    r"(?i:approx\w*|about|around|ca|circa|env\w*|aged?|rs|rp|rm|kr|s?fr|zł|kč|ft|ph|x|[~≈×฿₠-₿])\.?\s"
+    r"|(?:Rs|Rp|RM|kr|Fr|ca)\.?|[~≈฿₠-₿]"
+)
+_NUMBERING = re.compile(r"(?i)v(er(sion)?)?\b|release|section|chapter|item|icd|code|no\b|id\b")
+_FRAME_SAMPLE = 200
 _MARK_NAMES = {".": "point", ",": "comma"}
 _LONGEST = 400
 MAX_DECIMALS = 12
@@ -109,6 +120,8 @@ class NumberFormat:
     unit: tuple[str, str] = ("", "")
     negative: tuple[str, str] | None = None
     """What stands before and after the digits of a negative number, with the unit."""
+    frame: tuple[str, str] = ("", "")
+    """Any other text that stands before and after each number, such as " out of 5"."""
 
     @property
     def step(self) -> float | None:
@@ -127,6 +140,7 @@ class NumberFormat:
 
     def read(self, cells: Cells) -> Floats:
         """The number in each distinct text, be it a limit; NaN where there is none."""
+        cells = unframed(cells, self.frame)
         shapes = [self.shape(text) for text in cells.shapes]
         values = np.full(len(cells.texts), np.nan)
         plain = cells.shaped(shape is not None and shape.plain for shape in shapes)
@@ -138,12 +152,13 @@ class NumberFormat:
 
     def sides(self, cells: Cells) -> Ints:
         """For each distinct text, -1 if the value lies below its number, 1 if above, else 0."""
+        cells = unframed(cells, self.frame)
         sides = [shape.side if (shape := self.shape(text)) else 0 for text in cells.shapes]
         return np.array(sides, np.int8)[cells.shape_codes]
 
     def write(self, values: Floats) -> list[str]:
         """Values keep all their digits: round them first."""
-        return [self._dressed(value) for value in values.tolist()]
+        return [self._dressed(value).join(self.frame) for value in values.tolist()]
 
     def _dressed(self, value: float) -> str:
         whole, point, rest = self._digits(abs(value)).partition(".")
@@ -165,6 +180,30 @@ class NumberFormat:
                 trim = "." in digits and not self.padded
                 return digits.rstrip("0").rstrip(".") if trim else digits
         return repr(size).removesuffix(".0")
+
+
+def unframed(cells: Cells, frame: tuple[str, str]) -> Cells:
+    if not any(frame):
+        return cells
+    bare = (text.removeprefix(frame[0]).removesuffix(frame[1]) for text in cells.texts)
+    pairs = zip(bare, cells.originals, strict=True)
+    return replace(cells, originals=[text if isinstance(own, str) else own for text, own in pairs])
+
+
+def guess_frame(cells: Cells, among: Bools, declared: bool) -> tuple[str, str] | None:
+    """The constant text round most of the numbers, unless it makes them names, as in "Room 12"."""
+    sample = [_FRAMED.fullmatch(text) for text in cells.texts[among][:_FRAME_SAMPLE]]
+    frames = Counter((own["before"], own["after"]) for own in sample if own)
+    if not frames or 2 * max(frames.values()) <= len(sample):
+        return None
+    before, after = frames.most_common(1)[0][0]
+    if declared:
+        return before, after
+    if len(sample) < 3 or (after and not _FRAME_AFTER.match(after)):
+        return None
+    measured = after[:1].isspace() or any(not own["number"].isdigit() for own in sample if own)
+    worded = measured and before[-1:] in tuple(" :=") and not _NUMBERING.match(before)
+    return (before, after) if not before or worded or _FRAME_BEFORE.fullmatch(before) else None
 
 
 def decimal_evidence(cells: Cells, among: Bools) -> str | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,12 +12,14 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.column import Column, Fill, Guess, Limits
 from kernfill.data.labels import id_name
+from kernfill.errors import counted
 from kernfill.io.cells.booleans import BooleanFormat
 from kernfill.io.cells.dates import DateFormat, date_step, moments
 from kernfill.io.cells.distinct import Cells, factorize
 from kernfill.io.cells.formats import ColumnFormat, Spelling
 from kernfill.io.cells.missing import matching, token_numbers
 from kernfill.io.cells.numbers import NumberFormat
+from kernfill.io.cells.partial_dates import partial_dates
 from kernfill.io.options import ReadOptions, tokens_for
 
 _SIGNIFICANT_DIGITS = 6
@@ -50,6 +52,12 @@ def read_cells(
     gaps = (asked | guessed) & ~alone
     present = (cells.counts > 0) & ~gaps & ~alone
 
+    spans = np.full((2, len(values)), np.nan)
+    if isinstance(form.spelling, DateFormat):
+        spans = partial_dates(cells, present, form.spelling)
+    partial = ~np.isnan(spans[0])
+    values[partial] = np.nan
+
     labels = form.spelling.words if isinstance(form.spelling, BooleanFormat) else ()
     if form.holds == "text":
         labels = tuple(cells.originals[code] for code in np.flatnonzero(present).tolist())
@@ -71,13 +79,21 @@ def read_cells(
         finding = f"{_listed(cells.texts[tokens].tolist())} read as missing"
         reason = f"it is not like the column's {among}"
         guesses.append(Guess(finding, reason, override or "--not-applicable"))
-    if (strays := present & np.isnan(values)).any():
+    if (strays := present & np.isnan(values) & ~partial).any():
         guesses.append(_stray_note(cells, strays, form, place))
     limits = None
     if (limited := present & (sides != 0)).any():
         rows = np.flatnonzero(cells.spread(limited, False))
         bound, below = values[cells.codes[rows]], sides[cells.codes[rows]] < 0
         limits = Limits(rows, np.where(below, -np.inf, bound), np.where(below, bound, np.inf))
+    if form.spelling is not None and partial.any():
+        rows = np.flatnonzero(cells.spread(partial, False))
+        first, after = spans[:, cells.codes[rows]]
+        limits = Limits(rows, first - (form.spelling.step or 0), after)
+        text = _listed([cells.texts[cells.codes[rows[0]]]])
+        finding = f"{counted(len(rows), 'partial date')} such as {text} ({place(int(rows[0]))})"
+        reason = "each bounds the fit to its month or year"
+        guesses.append(Guess(f"{finding} stayed as typed", reason, "--fill-limits", notable=True))
     column = Column(
         name,
         form.holds if present.any() else "nothing",
@@ -87,6 +103,8 @@ def read_cells(
         step=form.spelling.step if form.spelling else None,
         limits=limits,
         guesses=tuple(guesses),
+        unit=form.unit,
+        gap_numbers=tuple(token_numbers(na | not_applicable).tolist()),
     )
     return Reading(column, form, example)
 
@@ -201,13 +219,24 @@ def as_objects(fill: Fill, reading: Reading) -> list[Any]:
         return [bool(value) for value in values]
     if fill.holds == "date":
         return [_moment_like(moment, example) for moment in moments(values)]
+    if isinstance(example, time | timedelta):
+        return [_time_like(seconds, example) for seconds in values.tolist()]
     if isinstance(example, Decimal):
         return [Decimal(repr(value)) for value in values.tolist()]
     whole = isinstance(example, int)
     return [int(value) if whole and value.is_integer() else value for value in values.tolist()]
 
 
-def _moment_like(moment: datetime, example: object) -> date:
+def _time_like(seconds: float, example: time | timedelta) -> time | timedelta:
+    if isinstance(example, timedelta):
+        return type(example)(seconds=seconds)
+    moment = datetime.min + timedelta(seconds=seconds % 86_400)
+    return moment.time().replace(tzinfo=example.tzinfo)
+
+
+def _moment_like(moment: datetime, example: Any) -> Any:
+    if type(example).__name__ == "Period":
+        return type(example)(moment, freq=example.freq)
     if isinstance(example, datetime):
         return type(example).combine(moment.date(), moment.time()).replace(tzinfo=example.tzinfo)
     return moment.date() if example is not None and moment.time() == moment.min.time() else moment
