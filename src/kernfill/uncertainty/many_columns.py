@@ -14,7 +14,7 @@ from kernfill.arrays import Floats
 from kernfill.data.dataset import Dataset
 from kernfill.data.spaces import Number
 from kernfill.learners.base import HeldOut
-from kernfill.uncertainty.number_errors import _LOGITS, NumberErrors, Trend, student_errors
+from kernfill.uncertainty.number_errors import LOGITS, NumberErrors, Trend, student_errors
 from kernfill.uncertainty.numbers import CheckedErrors, NumberCalibration, marginal_of
 
 _PRIOR_CELLS = 30  # a column's own errors count for half once it has this many
@@ -41,7 +41,7 @@ def calibrate_together(data: Dataset, held_out: Sequence[HeldOut]) -> dict[int, 
     # Each error is scaled by the factor of the others, as a new one will be.
     pairs = zip(errors, totals, strict=True)
     scaled = [own * (len(own) - 1 + _PRIOR_CELLS) / (total - np.abs(own)) for own, total in pairs]
-    quantiles = np.quantile(np.concatenate(scaled), expit(_LOGITS))[None].astype(np.float32)
+    quantiles = np.quantile(np.concatenate(scaled), expit(LOGITS))[None].astype(np.float32)
     found = {}
     for (at, column), own, total in zip(columns.items(), errors, totals, strict=True):
         space, values, seen, usual = column
@@ -55,7 +55,7 @@ def calibrate_together(data: Dataset, held_out: Sequence[HeldOut]) -> dict[int, 
 
 def _of_values(ordered: Floats, deviation: float) -> NumberErrors:
     """The errors of the mean: the standardised values themselves, and Student's beyond them."""
-    chances, count = expit(_LOGITS), len(ordered)
+    chances, count = expit(LOGITS), len(ordered)
     own = np.interp(chances * (count + 1), np.arange(1, count + 1), ordered)
     beyond = np.minimum(chances, 1 - chances) * (count + 1) < 1
     student = student_errors(ordered, np.zeros(0)).quantiles[0]

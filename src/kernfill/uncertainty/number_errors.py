@@ -21,7 +21,7 @@ from kernfill.storable import stored
 FEW_CELLS = 20
 """With fewer held-out cells than this, errors are taken to follow Student's t."""
 
-_LOGITS = np.linspace(-7.5, 7.5, 51)
+LOGITS = np.linspace(-7.5, 7.5, 51)
 """Model files keep quantiles at these log odds, in which the tails are nearly straight."""
 
 
@@ -95,8 +95,8 @@ class Distributions:
 
     def _smooth_quantile(self, chance: Floats) -> Floats:
         inside = np.clip(chance, 1e-12, 1 - 1e-12)
-        place = np.interp(np.log(inside / (1 - inside)), _LOGITS, np.arange(len(_LOGITS)))
-        level = np.minimum(place.astype(np.intp), len(_LOGITS) - 2)
+        place = np.interp(np.log(inside / (1 - inside)), LOGITS, np.arange(len(LOGITS)))
+        level = np.minimum(place.astype(np.intp), len(LOGITS) - 2)
         start, end = self._error(level), self._error(level + 1)
         return self.mean + self.scale * (start + (place - level) * (end - start))
 
@@ -104,14 +104,14 @@ class Distributions:
         with np.errstate(over="ignore"):
             error = np.clip((values - self.mean) / np.maximum(self.scale, 1e-300), -1e30, 1e30)
         low = np.zeros(len(error), dtype=np.intp)
-        high = low + len(_LOGITS) - 1
-        for _ in range(len(_LOGITS).bit_length()):
+        high = low + len(LOGITS) - 1
+        for _ in range(len(LOGITS).bit_length()):
             middle = (low + high) // 2
             passed = self._error(middle) <= error
             low, high = np.where(passed, middle, low), np.where(passed, high, middle)
         start, end = self._error(low), self._error(low + 1)
         part = np.clip((error - start) / np.maximum(end - start, 1e-30), 0, 1)
-        return expit(_LOGITS[low] + part * (_LOGITS[1] - _LOGITS[0]))
+        return expit(LOGITS[low] + part * (LOGITS[1] - LOGITS[0]))
 
 
 def fit_number_errors(
@@ -155,7 +155,7 @@ def student_errors(residuals: Floats, log_spreads: Floats) -> NumberErrors:
     """What a new error is if these few are normal, with mean zero and an unknown variance."""
     largest = max(float(np.abs(residuals).max()), 1e-300)
     size = largest * np.sqrt(np.mean((residuals / largest) ** 2))
-    quantiles = stdtrit(max(len(residuals), 2), expit(_LOGITS))
+    quantiles = stdtrit(max(len(residuals), 2), expit(LOGITS))
     log_scale = Trend(np.log([max(size, 1e-300)]), 1.0)
     return NumberErrors(np.zeros(1), log_spreads, log_scale, quantiles[None].astype(np.float32))
 
@@ -201,7 +201,7 @@ def _local_quantiles(mean: Floats, errors: Floats, knots: Floats) -> Floats:
 
     ranks = rank(mean[order])
     width = 1.2 * count ** (-1 / 3)
-    table = np.empty((len(knots), len(_LOGITS)), dtype=np.float32)
+    table = np.empty((len(knots), len(LOGITS)), dtype=np.float32)
     for row, centre in zip(table, rank(knots), strict=True):
         distances = ((ranks - centre) / width) ** 2
         weights = np.exp((distances.min() - distances) / 2) + 1e-3
@@ -209,8 +209,8 @@ def _local_quantiles(mean: Floats, errors: Floats, knots: Floats) -> Floats:
         # A new cell counts as one more among them, as in conformal prediction.
         own = weights @ weights
         logits = logit((np.cumsum(weights) - weights / 2 + own / 2) / (1 + own))
-        row[:] = np.interp(_LOGITS, logits, errors)
+        row[:] = np.interp(LOGITS, logits, errors)
         low, inner_low, inner_high, high = np.interp([-2.5, -1, 1, 2.5], logits, errors)
-        row += np.maximum(_LOGITS - logits[-1], 0) * (high - inner_high) / 1.5
-        row -= np.maximum(logits[0] - _LOGITS, 0) * (inner_low - low) / 1.5
+        row += np.maximum(LOGITS - logits[-1], 0) * (high - inner_high) / 1.5
+        row -= np.maximum(logits[0] - LOGITS, 0) * (inner_low - low) / 1.5
     return table

@@ -76,10 +76,10 @@ class Angle(Number):
         )
 
     def legal(self, numbers: Floats) -> Floats:
-        return self._opened(np.rint(numbers / self.step) * self.step if self.step else numbers)
+        return self.opened(np.rint(numbers / self.step) * self.step if self.step else numbers)
 
     def to_codes(self, values: Floats) -> Floats:
-        return self._opened(values)
+        return self.opened(values)
 
     def to_values(self, codes: Floats) -> Floats:
         finite = np.where(np.isinf(codes), 0, codes)
@@ -93,7 +93,8 @@ class Angle(Number):
     def misses(self, codes: Floats, truth: Floats) -> Floats:
         return self.beside(codes, truth) - truth
 
-    def _opened(self, numbers: Floats) -> Floats:
+    def opened(self, numbers: Floats) -> Floats:
+        """The same points, as codes within a turn after the cut."""
         finite = np.where(np.isinf(numbers), np.nan, numbers)
         return finite - self.turn * np.floor((finite - self.cut) / self.turn)
 
