@@ -122,6 +122,25 @@ def scaled_table():
     return rows.mask(rng.random(rows.shape) < 0.1)
 
 
+def timed_table():
+    """Angles all round their circle, and each way to write a time."""
+    rng = np.random.default_rng(0)
+    hours = rng.uniform(0, 24, 90)
+    months = pd.date_range("2019-01-01", periods=24, freq="MS")[hours.astype(int)]
+    rows = pd.DataFrame({"heading": (15 * hours + rng.normal(0, 9, 90)).round() % 360})
+    rows["woke"] = [f"{6 + int(own / 4):02}:{rng.integers(60):02}" for own in hours]
+    rows["lasted"] = pd.to_timedelta(rng.integers(600, 999, 90), unit="s")
+    rows["paid"], rows["due"] = months, months.strftime("%Y%m").astype(int)[::-1]
+    return rows.mask(rng.random(rows.shape) < 0.1)
+
+
+def veering_wind():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"time": pd.date_range("2024-01-01", periods=120, freq="h")})
+    rows["direction"] = np.cumsum(rng.normal(9, 4, 120)).round() % 360
+    return rows.assign(direction=rows.direction.mask(rng.random(120) < 0.1))
+
+
 def small_table():
     return survey(30)[1][["height", "answer", "group"]]
 
@@ -242,6 +261,8 @@ ALL_KINDS = {
     "table-low": (small_table, {"missing": "low", **QUICK}),
     "table-scales": (scaled_table, QUICK),
     "table-groups": (lambda: patients()[1], {"group": "patient", "time": "visit", **QUICK}),
+    "table-angles": (timed_table, {"time": False, **QUICK}),
+    "series-angles": (veering_wind, QUICK),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
     "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
     "table-labels": (labelled_table, QUICK),

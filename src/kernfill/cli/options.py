@@ -62,8 +62,8 @@ shape = _group(
     (
         "--type",
         "COL=KIND...",
-        "real, count or date, with :LOW..HIGH for bounds; ordinal, categorical or binary, with "
-        ":A,B,C for labels; set; string.",
+        "real, ratio, count, duration, date, month or angle, with :LOW..HIGH for bounds; clock; "
+        "ordinal, categorical or binary, with :A,B,C for labels; set; string.",
     ),
     ("--ignore", "COL...", "Neither use nor fill this column."),
     ("--fill-limits", None, "Also fill cells such as <0.5, within their limit."),

@@ -155,10 +155,8 @@ class Schema:
             elif isinstance(own, Coding):
                 notes += [guess.about(own.name) for guess in own.guesses if guess.notable]
         for at, (coding, position) in enumerate(zip(self.codings, rows.positions, strict=True)):
-            unused = np.isfinite(sheet.columns[position].values) & np.isnan(rows.codes[:, at])
-            if coding.labels is not None and unused.any():
-                finding = f"{coding.name}: {counted(int(unused.sum()), 'cell')} could not be used"
-                notes.append(Guess(finding, "the fit never saw that label", notable=True))
+            if note := coding.unusable(sheet.columns[position], rows.codes[:, at]):
+                notes.append(note)
         structure = rows.order or rows.structure
         return notes + rule_notes(self.rulebook, sheet, rows.codes, rows.positions, structure)
 

@@ -7,11 +7,13 @@ import numpy as np
 from kernfill.arrays import Bools
 from kernfill.data.dataset import Dataset
 from kernfill.data.observations import Observations
+from kernfill.data.table import Table
 from kernfill.errors import InputError
 from kernfill.learners import low_rank
-from kernfill.learners.base import Estimate, Fit, RelationFit
+from kernfill.learners.base import Estimate, Fit, RelationFit, TableFit
 from kernfill.learners.registry import MMMVM, MMR, Kronecker, LowRank, learner_for
 from kernfill.learners.settings import Settings
+from kernfill.model.circles import round_circles
 from kernfill.model.grading import losses
 from kernfill.numerics.parallel import Resources
 
@@ -37,6 +39,10 @@ def best_fit(
     if exact and (quick := low_rank.fit_if_enough(exact, held_out, settings, resources)):
         return LowRank.name, quick
     name, best = learner.name, learner.fit(data, held_out, settings, resources)
+    if isinstance(data, Table) and isinstance(best, TableFit):
+        best = round_circles(
+            data, best, lambda own: learner.fit(own, held_out, settings, resources)
+        )
     if isinstance(data, Observations) and isinstance(best, RelationFit) and best.kernels:
         kernels = best.kernels
         for challenger in _challengers(data, held_out, settings):

@@ -107,6 +107,7 @@ def reliabilities(held_out: Sequence[tuple[Scalar, Estimate, Floats]]) -> list[R
             calibration = calibrate(space, estimate[~checked], truth[~checked], truth[~checked])
             asked, true = estimate[checked], truth[checked]
             if isinstance(space, Number):
+                true = space.beside(true, asked.scores[:, 0])
                 summaries = (calibration.summary(asked, level) for level in _LEVELS)
                 covered.append([(s.low <= true) & (true <= s.high) for s in summaries])
             else:
