@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernfill.arrays import Bools
+from kernfill.data.histories import latest_facts
 from kernfill.data.joint_gaps import bundled_order
 from kernfill.data.observations import Cells, Observations
 
@@ -19,6 +20,8 @@ def validation_cells(observed: Observations, queries: Cells, seed: int) -> Bools
     if len(observed) < _FEWEST_CELLS:
         return held_out
     share = min(_SHARE, _MOST_HELD_OUT / len(observed))
+    if (latest := latest_facts(observed, share, rng)) is not None:
+        return latest
     unseen = observed.unseen(queries)
     cold = unseen.mean(axis=0) if len(queries) else np.zeros(len(observed.keys))
     warm = 1.0
