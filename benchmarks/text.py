@@ -111,17 +111,17 @@ def accuracy() -> None:
         luck = np.random.default_rng(0).random((len(table), len(names)))
         hidden = table[names].notna() & (luck < 0.2)
         shown = table[names].mask(hidden).assign(**{text: table[text]})
-        fills = [kf.fit(own, jobs=1).fill() for own in (shown, shown.drop(columns=text))]
+        filled = kf.fit(shown, jobs=1).fill()
         for name in names:
             own = hidden[name].to_numpy()
-            ours = [_error(table[name], filled[name][own], own) for filled in fills]
+            ours = _error(table[name], filled[name][own], own)
             peers = cached(
                 f"text-{title}-{name}", partial(_peers, shown, text, name, table[name], own)
             )
             kind = "number" if _is_number(table[name]) else f"{table[name].nunique()} labels"
-            rows.append([f"{title}, {len(table):,}", name, kind, *ours, *peers])
+            rows.append([f"{title}, {len(table):,}", name, kind, ours, *peers])
             print(rows[-1], flush=True)
-    header = ["Table, rows", "Column", "Kind", "kernfill", "Without text", "TF-IDF", "Best TF-IDF"]
+    header = ["Table, rows", "Column", "Kind", "kernfill", "TF-IDF", "Best TF-IDF"]
     publish("text-accuracy", markdown_table(header, rows))
 
 

@@ -1,11 +1,12 @@
 """Wide tables, beside an iterated SVD, on one thread.
 
-python -m benchmarks.wide [accuracy] [columns]
+python -m benchmarks.wide [accuracy] [speed] [columns]
 """
 
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -83,18 +84,26 @@ def accuracy() -> None:
         truth = truth[:, truth.std(axis=0) > 0]
         hidden, no_labels = hide(truth, "random-20", 0), np.zeros(truth.shape[1], bool)
         shown = np.where(hidden, np.nan, truth)
-        theirs, their_time = _with_cpu_seconds(lambda shown=shown: iterated_svd(shown))
-        (model, ours), own_time = _with_cpu_seconds(lambda shown=shown: _fitted_and_filled(shown))
+        theirs, (model, ours) = iterated_svd(shown), _fitted_and_filled(shown)
         own, peer = (errors(truth, filled, hidden, no_labels)[0] for filled in (ours, theirs))
         cells = model.predict().dropna(subset="low")
         true = truth[cells.row - 1, cells.column.str[1:].astype(int)]
         covered = float(np.mean((cells.low <= true) & (true <= cells.high)))
         shape = "{} × {:,}".format(*truth.shape)
-        times = f"{own_time:.1f}", f"{own_time / their_time:.0f}"
-        rows.append([name, shape, own, peer, f"{own / peer:.2f}", covered, *times])
-        print(rows[-1], flush=True)
-    header = ["Table", "Shape", "Error", "SVD's", "Ratio", "Coverage", "CPU seconds", "÷ SVD's"]
+        rows.append([name, shape, own, peer, f"{own / peer:.2f}", covered])
+    header = ["Table", "Shape", "Error", "SVD's", "Ratio", "Coverage"]
     publish("wide-accuracy", markdown_table(header, rows))
+
+
+def speed() -> None:
+    rows = []
+    for shape in ((172, 2488), (100, 300), (20, 1000)):
+        truth = generated(*shape).to_numpy()
+        shown = np.where(hide(truth, "random-20", 0), np.nan, truth)
+        runs = partial(_fitted_and_filled, shown), partial(iterated_svd, shown)
+        own, peer = (_with_cpu_seconds(run)[1] for run in runs)
+        rows.append(["{} × {:,}".format(*shape), f"{own:.1f}", f"{peer:.2f}", f"{own / peer:.0f}"])
+    publish("wide-speed", markdown_table(["CPU seconds", "kernfill", "SVD", "Ratio"], rows))
 
 
 def columns() -> None:
@@ -103,7 +112,7 @@ def columns() -> None:
         truth = generated(100, count).to_numpy()
         hidden = hide(truth, "random-20", 0)
         shown = np.where(hidden, np.nan, truth)
-        (_, filled), seconds = _with_cpu_seconds(lambda shown=shown: _fitted_and_filled(shown))
+        (_, filled), seconds = _with_cpu_seconds(partial(_fitted_and_filled, shown))
         error = errors(truth, filled, hidden, np.zeros(count, bool))[0]
         growth = f"{seconds / float(rows[-1][2]):.1f}" if rows else ""
         rows.append([f"100 × {count:,}", error, f"{seconds:.1f}", growth])
@@ -114,5 +123,5 @@ if __name__ == "__main__":
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
         warm_up = generated(40, 70)
         kf.fill(warm_up.mask(warm_up > 2))
-        for part in sys.argv[1:] or ["accuracy", "columns"]:
-            {"accuracy": accuracy, "columns": columns}[part]()
+        for part in sys.argv[1:] or ["accuracy", "speed", "columns"]:
+            {"accuracy": accuracy, "speed": speed, "columns": columns}[part]()

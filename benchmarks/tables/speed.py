@@ -1,6 +1,5 @@
-"""Time beside missForest's on the twelve tables, and beside IterativeImputer's on a wide one."""
+"""Time beside missForest's on the twelve tables."""
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -13,26 +12,6 @@ from benchmarks.tables.peers import PEERS
 
 def _fill(table: pd.DataFrame, hidden: np.ndarray, **options) -> pd.DataFrame:
     return ours.fit(table, hidden, **options).fill()
-
-
-def _wide(jobs: int) -> str:
-    rng = np.random.default_rng(0)
-    truth = rng.normal(size=(20, 2)) @ rng.normal(size=(2, 300)) + rng.normal(0, 0.01, (20, 300))
-    table, no_labels = pd.DataFrame(truth).rename(columns=str), np.zeros(300, bool)
-    hidden = protocol.hide(truth, "random-20", 0)
-    own, seconds = timed(partial(_fill, table, hidden, jobs=jobs))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        peer = partial(PEERS["IterativeImputer"], np.where(hidden, np.nan, truth), no_labels)
-        theirs, their_seconds = timed(peer)
-    rows = [
-        [name, f"{protocol.errors(truth, filled, hidden, no_labels)[0]:.4f}", f"{time:.1f}"]
-        for name, filled, time in (
-            ("kernfill", own.to_numpy(), seconds),
-            ("IterativeImputer", theirs, their_seconds),
-        )
-    ]
-    return markdown_table(["20 × 300 of rank 2", "Error", "Seconds"], rows)
 
 
 def main(jobs: int, tables: list[str]) -> None:
@@ -62,4 +41,3 @@ def main(jobs: int, tables: list[str]) -> None:
         "missForest ÷ quick",
     ]
     publish("tables-time", markdown_table(header, rows))
-    publish("tables-wide", _wide(jobs))
