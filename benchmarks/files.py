@@ -1,11 +1,14 @@
-"""Read a CSV file, fill its gaps and write it back, at two sizes and beside pandas.
+"""Read a CSV file, fill its gaps and write it back, at two sizes and beside pandas; and measure
+what the check of an output against its input costs, in each format.
 
 python -m benchmarks.files [ROWS ROWS]
+python -m benchmarks.files check [SHARE OF THE ROWS]
 """
 
 import multiprocessing
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,6 +18,9 @@ from benchmarks.common import markdown_table, peak_gigabytes, publish, timed
 
 SIZES = (100_000, 1_000_000)
 GAP_SHARE = 0.1
+CHECKED = dict.fromkeys((".csv", ".parquet", ".feather"), 300_000)
+CHECKED |= {".xlsx": 10_000} | dict.fromkeys((".jsonl", ".sav", ".dta", ".sqlite"), 30_000)
+STREAMED = (".csv", ".parquet")
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -82,6 +88,68 @@ def with_pandas(path: Path):
     return reading, writing, peak_gigabytes()
 
 
+def save_as(path: Path, suffix: str, rows: int) -> Path:
+    import sqlite3
+
+    import pandas as pd
+    import pyreadstat
+
+    frame, other = pd.read_csv(path, nrows=rows), path.with_name("other" + suffix)
+    if suffix in (".sav", ".dta"):
+        frame["done"] = frame["done"].astype(float)
+    writers = {
+        ".csv": lambda: frame.to_csv(other, index=False),
+        ".parquet": lambda: frame.to_parquet(other),
+        ".feather": lambda: frame.to_feather(other),
+        ".xlsx": lambda: frame.to_excel(other, index=False),
+        ".jsonl": lambda: frame.to_json(other, orient="records", lines=True),
+        ".sav": lambda: pyreadstat.write_sav(frame, other, row_compress=True),
+        ".dta": lambda: pyreadstat.write_dta(frame, other),
+        ".sqlite": lambda: frame.to_sql("t", sqlite3.connect(other), index=False),
+    }
+    writers[suffix]()
+    return other
+
+
+def cost_of_check(path: Path, streamed: bool) -> tuple[float, float]:
+    """The processor time of reading and writing with no check, and that of the check."""
+    from kernfill.io import check, read_sheet
+
+    spent = []
+
+    def timing(function):
+        def timed_function(*arguments):
+            start = time.process_time()
+            result = function(*arguments)
+            spent.append(time.process_time() - start)
+            return result
+
+        return timed_function
+
+    with_kernfill(path)  # so that importing its libraries is not counted
+    kind = type(read_sheet(path))
+    kind.read_back = timing(kind.read_back)
+    check.verify, check.filled_cells = timing(check.verify), timing(check.filled_cells)
+    start = time.process_time()
+    (in_chunks if streamed else with_kernfill)(path)
+    return time.process_time() - start - sum(spent), sum(spent)
+
+
+def checks(share: float) -> str:
+    lines = []
+    with tempfile.TemporaryDirectory() as folder:
+        alone(write_table, path := Path(folder) / "table.csv", int(share * max(CHECKED.values())))
+        for suffix, rows in CHECKED.items():
+            other = alone(save_as, path, suffix, rows := int(share * rows))
+            for streamed in (False, True)[: 1 + (suffix in STREAMED)]:
+                work, check = alone(cost_of_check, other, streamed)
+                name = suffix[1:] + ", in chunks" * streamed
+                lines.append(
+                    [name, f"{rows:,}", f"{work:.2f}", f"{check:.2f}", f"{check / work:.0%}"]
+                )
+    return markdown_table(["Format", "Rows", "Read and write, s", "Check, s", "It adds"], lines)
+
+
 def alone(work, *arguments):
     """In a fresh process, so that the peak of memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -89,6 +157,9 @@ def alone(work, *arguments):
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["check"]:
+        share = float(sys.argv[2]) if sys.argv[2:] else 1
+        return publish("file-checks", checks(1)) if share == 1 else print(checks(share))
     sizes = tuple(map(int, sys.argv[1:])) or SIZES
     tools = {"pandas": with_pandas, "kernfill": with_kernfill, "kernfill, in chunks": in_chunks}
     lines, totals = [], {}

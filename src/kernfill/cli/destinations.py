@@ -4,8 +4,8 @@ import gzip
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -154,30 +154,3 @@ def _identity(name: str, standard: IO[str]) -> tuple[int, int] | None:
         if stat.S_ISREG(status.st_mode):
             return status.st_dev, status.st_ino
     return None
-
-
-@contextmanager
-def filling_folder(output: str, names: Sequence[str], pattern: str) -> Iterator[None]:
-    """A folder that ends with all of these files or, if it was new, does not come to exist."""
-    folder = Path(output)
-    for stale in sorted(set(folder.glob(pattern)) - {folder / name for name in names}):
-        raise InputError(
-            f"{stale} would mix with the new files: remove it, or choose another folder"
-        )
-    absent = [folder / name for name in names if not (folder / name).exists()]
-    parents = {parent for name in names for parent in Path(name).parents}
-    made = sorted(folder / parent for parent in parents if not (folder / parent).exists())
-    try:
-        for path in made:
-            try:
-                path.mkdir()
-            except OSError as error:
-                raise InputError(f"cannot make {path}: {error.strerror}; choose another") from None
-        yield
-    except BaseException:
-        for path in absent:
-            path.unlink(missing_ok=True)
-        for path in reversed(made):
-            with suppress(OSError):
-                path.rmdir()
-        raise

@@ -1,14 +1,15 @@
 """Tables of Python objects, as a list of dicts is and as JSON and database drivers give them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from kernfill.data.coding import objects
 from kernfill.data.column import Fill
 from kernfill.errors import InputError
-from kernfill.io import limits
-from kernfill.io.cells.distinct import Cells
+from kernfill.io import check, limits
+from kernfill.io.cells.distinct import Cells, frozen
 from kernfill.io.cells.reading import as_objects
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import SourceSheet
@@ -31,6 +32,17 @@ class ObjectSheet(SourceSheet):
 
     def _cells(self, position: int) -> Cells:
         return Cells.of(self.data[position])
+
+    def difference(self, after: Self, filled: check.Filled) -> str | None:
+        for position, pair in enumerate(zip(self.data, after.data, strict=True)):
+            rows = np.flatnonzero(check.unfilled(self, filled, position))
+            old, new = (objects(cells)[rows].tolist() for cells in pair)
+            if old == new and set(map(type, old)) == set(map(type, new)):
+                continue
+            for row, before, now in zip(rows.tolist(), old, new, strict=True):
+                if type(before) is not type(now) or frozen(before) != frozen(now):  # NaN is None
+                    return check.changed_cell(self, position, row)
+        return None
 
     def new_values(self, fill: Fill) -> list[Any]:
         """A label that is a list or a dict is taken from a cell that holds it."""

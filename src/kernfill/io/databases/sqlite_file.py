@@ -42,8 +42,9 @@ class SqliteSheet(ObjectSheet):
             identity, wanted = ", ".join(self._identity), ", ".join(map(quoted, names))
             query = f"SELECT {identity}, {wanted} FROM {quoted(table)} ORDER BY {identity}"
             rows, keys_end = database.execute(query).fetchall(), len(self._identity)
-        self._keys = [row[:keys_end] for row in rows]
-        columns = {name: [row[at] for row in rows] for at, name in enumerate(names, keys_end)}
+        cells = list(zip(*rows, strict=True))
+        self._keys = list(zip(*cells[:keys_end], strict=True))
+        columns = dict(zip(names, cells[keys_end:], strict=False))
         options = replace(options, text_columns=(*options.text_columns, *references))
         super().__init__(source, columns, options)
 

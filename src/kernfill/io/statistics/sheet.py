@@ -200,12 +200,7 @@ class StatisticsSheet(ObjectSheet):
         for key in ("variable_value_labels", "missing_ranges", "readstat_variable_types"):
             if getattr(self._meta, key) != getattr(after._meta, key):
                 return f"its {key.replace('_', ' ')}"
-        for position, pair in enumerate(zip(self.data, after.data, strict=True)):
-            old, new = map(objects, pair)
-            changed = (old != new) & ((old == old) | (new == new))
-            for row in np.flatnonzero(changed & check.unfilled(self, filled, position)).tolist():
-                return check.changed_cell(self, position, row)
-        return None
+        return super().difference(after, filled)
 
 
 def put(cases: NDArray[np.uint8], field: Field, rows: Ints, values: NDArray[Any]) -> None:
