@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check bench-install
+.PHONY: demo test lint lowest wheel-check bench-install
 
 demo: .venv/has-core
 	$(BIN)/kernfill demo
@@ -14,6 +14,13 @@ lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The oldest versions that pyproject.toml allows. Narrow it with TESTS="tests/io".
+TESTS ?= tests
+lowest: .venv/has-lint
+	$(BIN)/uv venv -q --clear --python $(PYTHON) .venv/lowest
+	$(BIN)/uv pip install -q --python .venv/lowest --resolution lowest-direct -e ".[test]"
+	.venv/lowest/bin/pytest -q $(TESTS)
 
 # The wheel must work on its own: a fresh environment, outside the checkout.
 wheel-check: .venv/has-lint

@@ -18,8 +18,8 @@ from benchmarks.common import markdown_table, peak_gigabytes, publish, timed
 
 SIZES = (100_000, 1_000_000)
 GAP_SHARE = 0.1
-CHECKED = dict.fromkeys((".csv", ".parquet", ".feather"), 300_000)
-CHECKED |= {".xlsx": 10_000} | dict.fromkeys((".jsonl", ".sav", ".dta", ".sqlite"), 30_000)
+CHECKED = dict.fromkeys((".csv", ".parquet", ".feather"), 100_000)
+CHECKED |= {".xlsx": 3_000} | dict.fromkeys((".jsonl", ".sav", ".dta", ".sqlite"), 10_000)
 STREAMED = (".csv", ".parquet")
 
 
@@ -159,7 +159,11 @@ def alone(work, *arguments):
 def main() -> None:
     if sys.argv[1:2] == ["check"]:
         share = float(sys.argv[2]) if sys.argv[2:] else 1
-        return publish("file-checks", checks(1)) if share == 1 else print(checks(share))
+        if share == 1:
+            publish("file-checks", checks(share))
+        else:
+            print(checks(share))
+        return
     sizes = tuple(map(int, sys.argv[1:])) or SIZES
     tools = {"pandas": with_pandas, "kernfill": with_kernfill, "kernfill, in chunks": in_chunks}
     lines, totals = [], {}

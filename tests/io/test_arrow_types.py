@@ -116,6 +116,8 @@ def through_parquet(table):
 
 @pytest.mark.parametrize("array", list(columns()))
 def test_only_gaps_change(array):
+    if "run_end" in str(array.type)[1:] and int(pa.__version__.partition(".")[0]) < 27:
+        pytest.skip("older releases of Arrow abort on a run-end encoding inside another type")
     table = pa.table({"x": [1.5, None] * (ROWS // 2), "z": array})
     sheet = read_sheet(table)
     check(sheet, table, sheet.filled(first_values(sheet)))

@@ -202,7 +202,9 @@ def test_the_largest_integers_stay_integers(library, kind, top, value, expected)
     arrow = pa.table({"x": pa.array([top - 4, None], kind)})
     frame = LIBRARIES[library][0](arrow)
     if library == "nullable":
-        frame = arrow.to_pandas(types_mapper={kind: pd.array([top]).dtype}.get)
+        frame = arrow.to_pandas(
+            types_mapper={pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}.get
+        )
     sheet = read_sheet(frame)
     result = sheet.filled([fill_of(sheet, 0, value or float(top))])
     assert LIBRARIES[library][1](result) == [top - 4, expected or top]

@@ -60,7 +60,8 @@ class JsonText:
 
     def edits(self, row: int, values: dict[str, str]) -> list[tuple[int, int, str]]:
         """Spans and their new text, which put these values in a record, spaced as its others."""
-        text, spans, opening = self.text, {}, self.starts[row] + 1
+        text, opening = self.text, self.starts[row] + 1
+        spans: dict[str, tuple[int, int]] = {}
         at, end, comma, colon = _skip(text, opening), opening, ", ", ": "
         while text[at] != "}":
             key, after_key = _DECODER.raw_decode(text, at)

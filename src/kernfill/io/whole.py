@@ -84,7 +84,7 @@ def check_writable(path: Place, folder: bool = False) -> None:
 
 
 def pieces_of(data: Data) -> Iterable[bytes]:
-    return [data] if isinstance(data, bytes | bytearray | memoryview) else data
+    return [data] if isinstance(data, bytes) else data
 
 
 @contextmanager

@@ -32,14 +32,14 @@ _NUMBER, _STAGE = "kernfill_row", "kernfill_stage"
 _MEASURED_ROWS = 100
 
 
-class _CreateAs(sa.Executable, sa.ClauseElement):
+class _CreateAs(sa.Executable, sa.ClauseElement):  # type: ignore[misc]
     inherit_cache = False
 
     def __init__(self, table: Any, query: Any, temporary: bool = False) -> None:
         self.table, self.query, self.temporary = table, query, temporary
 
 
-@compiles(_CreateAs)
+@compiles(_CreateAs)  # type: ignore[untyped-decorator]
 def _create_as(statement: _CreateAs, compiler: Any, **_: Any) -> str:
     name, query = compiler.preparer.format_table(statement.table), compiler.process(statement.query)
     return f"CREATE {'TEMPORARY ' * statement.temporary}TABLE {name} AS {query}"

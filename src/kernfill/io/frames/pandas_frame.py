@@ -112,7 +112,7 @@ class PandasSheet(FrameSheet):
     def _filled_frame(self, fills: Sequence[Fill]) -> Any:
         result = self.frame.copy()
         for fill in fills:
-            series = _series(self._filled_column(fill), result.iloc[:, fill.position])
+            series = _series(self._filled_column(fill), self.frame.iloc[:, fill.position])
             result.isetitem(fill.position, series.set_axis(result.index))
         # Setting many columns one by one leaves a frame in pieces, which a copy joins.
         return result.copy() if len(fills) > 50 else result

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from kernfill.arrays import Ints
 from kernfill.data.coding import objects
@@ -64,4 +65,7 @@ def _arrow(series: Any) -> Any:
     if series.dtype == pl.Categorical:
         # Its own list of categories is shared with other columns, and other frames.
         return series.cast(pl.String).to_arrow().dictionary_encode()
+    if series.dtype == pl.Enum:  # which not every release marks as ordered
+        codes, labels = series.to_physical().to_arrow(), series.dtype.categories.to_arrow()
+        return pa.DictionaryArray.from_arrays(codes, labels, ordered=True)
     return series.to_arrow()

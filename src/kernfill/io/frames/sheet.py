@@ -27,6 +27,10 @@ from kernfill.io.frames import arrow_columns
 from kernfill.io.options import ReadOptions, tokens_for
 from kernfill.io.sheet import SourceSheet
 
+Placed = tuple[Callable[[], Any], Bools]
+_SHORT_ROWS = 1000
+"""Up to here, keeping a copy of each column costs little memory."""
+
 
 @dataclass(frozen=True, eq=False)
 class Coded:
@@ -78,6 +82,8 @@ class FrameSheet(SourceSheet):
             raise InputError(f"{source} has no {lacking}: nothing to read")
         super().__init__(source, [str(name) for name in names], np.zeros(len(frame), bool), options)
         self.frame = frame
+        self._columns: dict[int, Any] = {}
+        self._last_placed: dict[int, tuple[Fill, Placed]] = {}
 
     @abstractmethod
     def _column(self, position: int) -> Any:
@@ -93,7 +99,7 @@ class FrameSheet(SourceSheet):
         """A frame with these rows of each column, and a null for -1; None if there is no way."""
 
     def instants(self, position: int) -> Floats:
-        column = self._column(position)
+        column = self.column(position)
         if not isinstance(column, pa.Array) or not getattr(column.type, "tz", None):
             return super().instants(position)
         naive = column.cast(pa.timestamp(column.type.unit))
@@ -111,8 +117,17 @@ class FrameSheet(SourceSheet):
         """The same source with other rows."""
         sheet = copy(self)
         sheet.frame, sheet.blank_rows, sheet._readings = frame, np.zeros(len(frame), bool), {}
+        sheet._columns, sheet._last_placed = {}, {}
         sheet.file = self.file and replace(self.file, original=None)
         return sheet
+
+    def column(self, position: int) -> Any:
+        """Kept for a short table, where handing it over takes longer than all else done with it."""
+        if len(self.frame) > _SHORT_ROWS:
+            return self._column(position)
+        if position not in self._columns:
+            self._columns[position] = self._column(position)
+        return self._columns[position]
 
     def _objects(self, position: int) -> NDArray[Any] | None:
         """The column as Python objects, if the library can hold such a column."""
@@ -123,18 +138,21 @@ class FrameSheet(SourceSheet):
         return True
 
     def is_spelled(self, position: int) -> bool:
-        column = self._column(position)
+        column = self.column(position)
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
         return not isinstance(column, Coded) and not typed
 
     def _fits(self, fill: Fill) -> Bools:
-        return self._placed(fill)[1]
+        placed = self._placed(fill)
+        if len(self.frame) <= _SHORT_ROWS:
+            self._last_placed[fill.position] = fill, placed
+        return placed[1]
 
     def place(self, row: int) -> str:
         return f"row {self.rows_before + row + 1}"
 
     def _cells(self, position: int) -> Cells:
-        column = self._column(position)
+        column = self.column(position)
         if isinstance(column, Coded):
             codes = arrow_columns.cells(pa.array(column.codes))
             labels = [*column.categories, None]
@@ -142,7 +160,7 @@ class FrameSheet(SourceSheet):
         return Cells.of(column) if isinstance(column, np.ndarray) else arrow_columns.cells(column)
 
     def _read(self, position: int) -> Reading:
-        name, column = self.names[position], self._column(position)
+        name, column = self.names[position], self.column(position)
         if isinstance(column, Coded):
             return column.reading(name, self.options)
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
@@ -152,11 +170,12 @@ class FrameSheet(SourceSheet):
 
     def _filled_column(self, fill: Fill) -> Any:
         """In the form that it came in; or as objects, if only they hold old and new cells."""
-        return self._placed(fill)[0]()
+        tried, placed = self._last_placed.pop(fill.position, (None, None))
+        return (placed if placed and tried is fill else self._placed(fill))[0]()
 
-    def _placed(self, fill: Fill) -> tuple[Callable[[], Any], Bools]:
+    def _placed(self, fill: Fill) -> Placed:
         """A way to make the filled column, and which of the fill's values it will hold."""
-        column, reading = self._column(fill.position), self.reading(fill.position)
+        column, reading = self.column(fill.position), self.reading(fill.position)
         if isinstance(column, Coded):
             new = column.with_labels(fill.rows, as_objects(fill, reading))
             known = new.codes[fill.rows] < len(column.categories)
