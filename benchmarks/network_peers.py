@@ -170,9 +170,9 @@ def lightgbm(values, sides, asked, **options):
     return trees.predict(_link_features(values, sides, asked), num_threads=1)
 
 
-def ease(liked, ridge):
+def ease_weights(liked, ridge):
     """Steck's (2019) item-to-item regression, for users by items of 0 and 1."""
     inverse = np.linalg.inv(liked.T @ liked + ridge * np.eye(liked.shape[1], dtype=liked.dtype))
     weights = -inverse / inverse.diagonal()
     np.fill_diagonal(weights, 0)
-    return liked @ weights
+    return weights

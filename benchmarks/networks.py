@@ -187,7 +187,9 @@ def implicit():
         return float(np.take_along_axis(tested, best, axis=1).mean())
 
     ours = len(top.merge(likes[hidden], on=["user", "item"])) / len(top)
-    rival = max(precision(peers.ease(liked, ridge)) for ridge in (50, 100, 200, 400, 800))
+    rival = max(
+        precision(liked @ peers.ease_weights(liked, ridge)) for ridge in (50, 100, 200, 400, 800)
+    )
     row = ["Precision at 10", ours, rival, precision(liked.sum(axis=0))]
     publish("networks-implicit", markdown_table(["", "kernfill", "EASE", "Popularity"], [row]))
 

@@ -3,7 +3,9 @@
 import argparse
 
 from benchmarks.common import publish
-from benchmarks.relations import accuracy, timing
+from benchmarks.relations import accuracy, serving, timing
+
+ACCURACY = accuracy.TABLES | serving.TABLES
 
 
 def main():
@@ -12,14 +14,12 @@ def main():
         "tasks",
         nargs="*",
         metavar="TASK",
-        help=f"of {', '.join(accuracy.TABLES)}; or `time`, then of {', '.join(timing.TABLES)}",
+        help=f"of {', '.join(ACCURACY)}; or `time`, then of {', '.join(timing.TABLES)}",
     )
     parser.add_argument("--trial", action="store_true", help="time toy sizes, and only print")
     options = parser.parse_args()
     timed = options.tasks[:1] == ["time"]
-    names, tables = (
-        (options.tasks[1:], timing.TABLES) if timed else (options.tasks, accuracy.TABLES)
-    )
+    names, tables = (options.tasks[1:], timing.TABLES) if timed else (options.tasks, ACCURACY)
     if unknown := set(names) - set(tables):
         parser.error(f"no task is named {unknown.pop()!r}: choose from {', '.join(tables)}")
     for name in names or tables:

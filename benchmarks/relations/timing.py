@@ -3,6 +3,7 @@
 import multiprocessing
 import timeit
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from scipy import sparse
 
 import kernfill as kf
 from benchmarks.common import markdown_table, peak_gigabytes, timed
+from benchmarks.generated_ratings import generate
 from benchmarks.relations import lanes, methods, tasks
 from benchmarks.relations.accuracy import rmse, svd_plus_plus
 from kernfill.numerics.linalg.kronecker import ProductKernel, Sample
@@ -17,6 +19,7 @@ from kernfill.numerics.parallel import Resources, blas_threads
 
 THREADS = 2
 MATRIX_SIDE = 2000
+SIZES = (10_000, 50_000, 200_000, 600_000, 2_000_000, 10_000_000)
 
 
 def kronecker(trial):
@@ -57,6 +60,22 @@ def movielens_100k(trial):
 
 def movielens_1m(trial):
     return _race("1m", ["myFM", "quick", "normal"], trial)
+
+
+def sizes(trial):
+    """Generated ratings, from a frame to a fitted model, after a fit that loads the loops."""
+    rows = []
+    for cells in SIZES[:1] + SIZES[: 2 if trial else None]:
+        ratings = generate(cells)
+        relation = kf.Relation(ratings.train, ["user", "item"], "stars")
+        model, seconds = timed(partial(kf.fit, relation, jobs=THREADS))
+        found = model.predict(ratings.test[["user", "item"]])["mean"].to_numpy()
+        rows.append((cells, rmse(found, ratings.test["stars"].to_numpy()), seconds))
+    table = [
+        [f"{cells:,}", error, f"{seconds:.1f}", f"{seconds / rows[1][2]:.1f}"]
+        for cells, error, seconds in rows[1:]
+    ]
+    return markdown_table(["Cells", "RMSE", "Seconds", "Time ÷ the first's"], table)
 
 
 def run(size, name, trial):
@@ -103,4 +122,5 @@ TABLES = {
     "movielens-100k": movielens_100k,
     "movielens-1m": movielens_1m,
     "lanes": lanes.table,
+    "sizes": sizes,
 }

@@ -68,7 +68,7 @@ def test_weighted_false_samples_estimate_totals_without_bias(memory, shared):
     recipe, links = recipe_for(stack, Settings(effort="quick"), memory), stack.links
     assert recipe.on_grid == (memory > 0)
     hidden = hide(len(links.values), 0.1)
-    stage = FirstStage(links.subset(~hidden), [None] * len(stack.sides), recipe)
+    stage = FirstStage(stack, links.subset(~hidden), [None] * len(stack.sides), recipe)
     places, weights = stage.negatives(links.subset(hidden), 4000, np.random.default_rng(0))
     layer, row, column = places
     assert not truth[row, column, layer].any()

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernfill.arrays import Bools
+from kernfill.data.histories import time_column
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import Estimate, RelationFit, Source
@@ -53,6 +54,7 @@ def fit_relation(
     # This fit comes second, since its features stay in memory until it has been graded.
     if held_out.any() and not held_out.all():
         brief = replace(budget, episodes=-(-budget.episodes // 2), ones=budget.ones // 2)
+        brief = replace(brief, serves_histories=False)
         trained = Stack(observed.subset(~held_out))
         partial, _ = train(trained, recipe, brief, settings.seed, resources, "Validating")
         validation = NetworkPredictor(partial, None, nothing)
@@ -63,8 +65,12 @@ def fit_relation(
 
 def _warn_of_unused(observed: Observations, settings: Settings, on_grid: bool) -> None:
     notes = []
-    if observed.context_names:
-        notes.append("an unlisted fact has no context, so the context columns are not used")
+    time = time_column(observed)
+    if unused := [repr(name) for at, name in enumerate(observed.context_names) if at != time]:
+        notes.append(
+            f"the context {', '.join(unused)} is not used: a list of facts takes only one time, "
+            "and only with two keys that name different entities"
+        )
     if settings.solver != "auto":
         notes.append("a list of facts is solved in closed form, so the solver given is not used")
     if not on_grid and (settings.kernel is not None or settings.penalty is not None):

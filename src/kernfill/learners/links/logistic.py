@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from kernfill.arrays import Bools, Floats
-from kernfill.learners.links.grid import spectrum
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.numerics.solvers.logistic import Group, solve_logistic
 from kernfill.storable import stored
 
 _ROWS_PER_PRODUCT = 512
+_GROUP_PASSES = 6  # of fitting the slopes and the groups' intercepts in turn
 _STEPS = 4096
 """To a standard deviation of a feature, in the Gaussian kernel."""
 # The first two are only where the evidence starts from.
@@ -52,7 +52,7 @@ class KernelLogistic:
         model = cls(bounds, centre, scale, (features[chosen] - centre) / scale, centre, 0.0)
 
         terms = model._terms(features)
-        strengths, vectors = spectrum(terms[chosen, width:].astype(float))
+        strengths, vectors = np.linalg.eigh(terms[chosen, width:].astype(float))
         strong = strengths > 1e-4
         whitening = (vectors[:, strong] / np.sqrt(strengths[strong])).astype(np.float32)
         constant = np.ones((len(truth), 1), dtype=np.float32)
@@ -68,6 +68,30 @@ class KernelLogistic:
         intercept, linear, gaussian = np.split(solution.coefficients, [1, 1 + width])
         coefficients = np.append(linear, whitening @ gaussian).astype(np.float32)
         return replace(model, coefficients=coefficients, intercept=float(intercept[0] + level))
+
+    @classmethod
+    def fit_within(
+        cls, features: Floats, truth: Bools, weights: Floats, groups: Ints
+    ) -> "KernelLogistic":
+        """A linear one, whose direction comes from differences within groups, as a ranking needs.
+
+        Each group has an intercept of its own meanwhile. One for all would blur those differences.
+        """
+        rng, own = np.random.default_rng(0), np.zeros(len(groups))
+        # Each ranking matters alike, however many of its cells are true.
+        found = np.bincount(groups, weights * truth)
+        alike = weights * (found.sum() / max(np.count_nonzero(found), 1) + 1) / (found[groups] + 1)
+        for _ in range(_GROUP_PASSES):
+            model = cls.fit((features, own, truth, alike), 0, rng)
+            chances = expit(own + model(features))
+            found, expected = (np.bincount(groups, alike * one) for one in (truth, chances))
+            own += np.log((found + 0.1) / (expected + 0.1))[groups]
+        # A later group's intercept is unknown, so the scale and the level are fitted without them.
+        design = np.column_stack([model(features), np.ones(len(own))])
+        solution = solve_logistic(design, truth, weights, 0 * own, (Group(2, _INTERCEPT_PENALTY),))
+        slope, level = max(float(solution.coefficients[0]), 0.01), float(solution.coefficients[1])
+        intercept = slope * model.intercept + level
+        return replace(model, coefficients=slope * model.coefficients, intercept=intercept)
 
     def _terms(self, features: Floats) -> Floats:
         points = (np.clip(features, *self.bounds) - self.centre) / self.scale

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit
@@ -13,6 +13,7 @@ from kernfill.data.indices import in_listed_order, positions_among
 from kernfill.data.observations import Cells, Observations
 from kernfill.learners.base import Estimate, Source
 from kernfill.learners.links.candidates import Possible
+from kernfill.learners.links.histories import Histories
 from kernfill.learners.links.scorer import LinkScorer
 from kernfill.learners.links.side import ENTITIES_PER_BLOCK, SideKernel
 from kernfill.learners.links.stack import as_scores
@@ -97,6 +98,15 @@ class Calibration(Protocol):
     def probability(self, log_odds: Floats) -> Floats: ...
 
 
+class _Grown(NamedTuple):
+    """The users of a log who have brought facts about fitted items."""
+
+    axis: int
+    counts: Ints
+    """Of those facts, for each user and last for the unknown one."""
+    histories: Histories
+
+
 @stored("network.predictor")
 @dataclass(frozen=True, eq=False)
 class NetworkPredictor:
@@ -105,6 +115,7 @@ class NetworkPredictor:
     """Without it, a list of facts gets the probability that a cell is listed, not that it holds."""
     added: Observations
     """All entities, and the cells that were folded in after the fit."""
+    learns_fitted_entities: ClassVar[bool] = True
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
         index = in_listed_order(cells.index, self.added.symmetric)
@@ -153,7 +164,15 @@ class NetworkPredictor:
         return scorer.log_odds(places, resources), scorer.log_odds(false, resources), weights, share
 
     def folded_in(self, more: Observations, resources: Resources) -> "NetworkPredictor":
-        return replace(self, added=self.added.joined(more))
+        """Cells between members join the first stage, which needs no tuning. A log's users are
+        instead answered for by their histories, so that one user costs one user's work."""
+        scorer, stack = self.scorer, self.scorer.stack
+        placed = (stack.places(more.cells.index)[:, :: stack.parts] >= 0).all(axis=0)
+        joining = placed & self._possible(more.cells.index) & (scorer.history_logistic is None)
+        if joining.any():
+            cells = replace(more.subset(joining), entity_sets=scorer.observed.entity_sets)
+            scorer = replace(scorer, observed=scorer.observed.joined(cells))
+        return replace(self, scorer=scorer, added=self.added.joined(more.subset(~joining)))
 
     def entity_vectors(self, axis: int) -> Floats:
         stack = self.scorer.stack
@@ -183,12 +202,28 @@ class NetworkPredictor:
         (end,) = stack.number(axis, np.array([entity]))
         if end < 0:
             return None
-        search = self.scorer.first_stage.search
-        return stack.index(search.best(stack.pair.index(axis), end, _shortlisted(count)))
+        stage, each = self.scorer.first_stage, _shortlisted(count)
+        index = stack.index(stage.search.best(stack.pair.index(axis), end, each))
+        if stage.items is None or axis != stage.items.recipe.owner:
+            return index
+        grown = self._grown is not None and self._grown.counts[entity] > 0
+        histories = self._grown.histories if self._grown and grown else stage.histories
+        return np.unique(np.vstack([index, stage.items.best(histories, entity, each)]), axis=0)
 
     @cached_property
     def _possible(self) -> Possible:
         return Possible.of(self.scorer.observed)
+
+    @cached_property
+    def _grown(self) -> _Grown | None:
+        if (recipe := self.scorer.recipe.histories) is None or not len(self.added):
+            return None
+        owner, fitted = recipe.owner, self.scorer.observed
+        brought = self.added.subset(~self.scorer.stack.new(self.added.cells.index)[:, 1 - owner])
+        counts = np.bincount(brought.cells.index[:, owner], minlength=brought.shape[owner] + 1)
+        facts = fitted.subset(counts[fitted.cells.index[:, owner]] > 0).joined(brought)
+        assert self.scorer.first_stage.items is not None
+        return _Grown(owner, counts, self.scorer.first_stage.items.histories(facts))
 
     @cached_property
     def _found_neighbours(self) -> dict[int, Neighbours]:
@@ -197,7 +232,11 @@ class NetworkPredictor:
     def _neighbours(self, axis: int, resources: Resources) -> Neighbours:
         if axis not in self._found_neighbours:
             holds = partial(self._direct, resources=resources, standing_in=True)
-            self._found_neighbours[axis] = Neighbours(self.scorer, self.added, axis, holds)
+            grown = self._grown if self._grown and self._grown.axis == axis else None
+            added = self.added.subset(np.arange(0)) if grown else self.added
+            self._found_neighbours[axis] = near = Neighbours(self.scorer, added, axis, holds)
+            if grown:  # Side information gives way to a history, fact by fact.
+                near.trust /= 1 + 2 * grown.counts
         return self._found_neighbours[axis]
 
     def _mixed(self, index: Ints, resources: Resources, first_axis: int = 0) -> Floats:
@@ -233,11 +272,14 @@ class NetworkPredictor:
         if self.calibration is not None and len(stack.others) > 1:
             # Among four axes or more, known entities may meet in a layer that has no fact.
             chances[~stack.new(index).any(axis=1)] *= self.calibration.idle
-        scored = np.flatnonzero((places >= 0).all(axis=0) & links.possible(places))
-        log_odds = self.scorer.log_odds(places[:, scored], resources)
-        chances[scored] = (
-            expit(log_odds) if self.calibration is None else self.calibration.probability(log_odds)
-        )
+        scored = (places >= 0).all(axis=0) & links.possible(places)
+        own = np.zeros(len(scored), dtype=bool)
+        if (grown := self._grown) is not None:
+            own = (grown.counts[index[:, grown.axis]] > 0) & (places[2 - grown.axis] >= 0)
+            chances[own] = self.scorer.history_chances(grown.histories, index[own])
+        modelled = scored & ~own
+        probability = expit if self.calibration is None else self.calibration.probability
+        chances[modelled] = probability(self.scorer.log_odds(places[:, modelled], resources))
         if standing_in or links.absent_zero:
             known = links.known(places[:, scored])
             chances[scored] = np.where(np.isnan(known), chances[scored], known)

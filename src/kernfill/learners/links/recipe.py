@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernfill.arrays import Floats
+from kernfill.data.histories import is_log
 from kernfill.data.observations import Observations
 from kernfill.kernels.base import Kernel
+from kernfill.learners.links.histories import HistoryRecipe
 from kernfill.learners.links.stack import Stack
 from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.content import most_pieces
@@ -59,6 +61,8 @@ class Recipe:
     rule_entries: int = 20_000_000
     """The most that a table of rules holds. With fewer, more small layers count as one."""
     side_rank: int = 32
+    histories: HistoryRecipe | None = None
+    """For a log of users and items."""
 
 
 def about(topic: str, *values: Floats) -> Features:
@@ -81,6 +85,8 @@ class Budget:
     """Episodes stop early once they have hidden this many ones (or zeros, if those are rarer)."""
     operations: float
     landmarks: int
+    serves_histories: bool = True
+    """Whether a log gets the further second stage that answers from a history alone."""
 
 
 _BUDGETS = {
@@ -97,7 +103,8 @@ def recipe_for(stack: Stack, settings: Settings, memory: float) -> Recipe:
         not stack.observed.absent_zero or episode_bytes(stack, True, rank) <= memory
     )
     paths = stack.shared and _affords_paths(stack, on_grid)
-    return Recipe(on_grid, paths, rank, settings.kernel, ridge)
+    histories = HistoryRecipe.of(stack.observed) if is_log(stack.observed) else None
+    return Recipe(on_grid, paths, rank, settings.kernel, ridge, histories=histories)
 
 
 def budget_for(stack: Stack, settings: Settings, recipe: Recipe) -> Budget:
@@ -105,6 +112,8 @@ def budget_for(stack: Stack, settings: Settings, recipe: Recipe) -> Budget:
     ones = links.ones.shape[1]
     rarer = ones if links.absent_zero else min(ones, len(links.values) - ones)
     episodes = min(budget.episodes, math.ceil(budget.folds * budget.ones / max(rarer, 1)))
+    if recipe.histories is not None and recipe.histories.timed:
+        episodes = min(episodes, budget.folds // 2)  # each goes further back, and sees less
     if not recipe.on_grid:
         return replace(budget, episodes=episodes, landmarks=budget.landmarks // 2)
     affordable = max(1, int(budget.operations / _grid_operations(stack)))
@@ -134,6 +143,8 @@ def episode_bytes(stack: Stack, on_grid: bool, rank: int) -> int:
     else:
         lines = min(2 * len(observed), layers * (rows + columns))
         floats = rank * (len(observed) + lines + 10 * sum(lengths.values()) + layers * rank)
+    if is_log(observed):
+        floats += 10 * min(max(rows, columns), HistoryRecipe.most_items) ** 2
     for count, size in zip(pieces, observed.shape, strict=True):
         floats += (8 + count) * (2 * min(size, FEW_REFERENCES)) ** 2 if count else 0
     return (

@@ -2,7 +2,8 @@
 
 The second stage learns in episodes. Each hides some of the observed cells, finds features from the
 rest, and takes the hidden cells as examples. No feature can then have seen the value that it is to
-predict, not even through a kernel.
+predict, not even through a kernel. In a log with times, an episode hides the latest facts that it
+has, so the second stage learns what comes next.
 """
 
 from dataclasses import dataclass, replace
@@ -10,11 +11,19 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from kernfill.arrays import Floats, Ints
+from kernfill.data.histories import relative_ages
 from kernfill.data.observations import Observations
 from kernfill.learners.links.grid import GridScores, grid_side
-from kernfill.learners.links.logistic import Examples, KernelLogistic
+from kernfill.learners.links.histories import (
+    HISTORY,
+    Histories,
+    ItemModels,
+    history_examples,
+)
+from kernfill.learners.links.logistic import KernelLogistic
 from kernfill.learners.links.recipe import (
     FEW_REFERENCES,
     POPULARITY,
@@ -28,7 +37,7 @@ from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.side import SideKernel
 from kernfill.learners.links.spectral import CandidateSearch, SpectralScores, side_basis
 from kernfill.learners.links.stack import Links, Stack
-from kernfill.numerics.parallel import Resources, blas_threads
+from kernfill.numerics.parallel import Resources, batches, blas_threads
 from kernfill.storable import stored
 
 _PLACES_PER_BLOCK = 16_384
@@ -39,9 +48,14 @@ _EXAMPLES_FOR_INFLUENCE = 2048
 class FirstStage:
     """The features that one set of visible links gives. `sides` are from `side_inputs`."""
 
-    def __init__(self, links: Links, sides: list[Any], recipe: Recipe) -> None:
-        self.links, self._rules = links, Rules(links, recipe)
+    def __init__(self, stack: Stack, links: Links, sides: list[Any], recipe: Recipe) -> None:
+        self.stack, self.links, self._rules = stack, links, Rules(links, recipe)
         self._scores = (GridScores if recipe.on_grid else SpectralScores)(links, sides, recipe)
+        self.items: ItemModels | None = None
+        if recipe.histories is not None:
+            self.facts = stack.observed.subset(links.cell)
+            self.items = ItemModels(self.facts, recipe.histories)
+            self.histories = self.items.histories(self.facts)
 
     @cached_property
     def search(self) -> CandidateSearch:
@@ -55,7 +69,10 @@ class FirstStage:
             counts += [rates.overall[0][row], rates.overall[1][column]]
         if self.links.directed:
             counts += [rates.within[1][layer, row], rates.within[0][layer, column]]
-        return about(POPULARITY, *counts) + self._rules.at(places) + self._scores.at(places)
+        found = about(POPULARITY, *counts) + self._rules.at(places) + self._scores.at(places)
+        if self.items is not None:
+            found += about(HISTORY, *self.items.features(self.histories, self.stack.index(places)))
+        return found
 
     def matrix(self, places: Ints) -> Floats:
         """Places by features."""
@@ -97,6 +114,8 @@ class LinkScorer:
     """For each axis."""
     logistic: KernelLogistic
     seed: int
+    history_logistic: KernelLogistic | None = None
+    """For a log: a second stage that needs only a history, for users who bring new facts."""
 
     @cached_property
     def stack(self) -> Stack:
@@ -106,7 +125,7 @@ class LinkScorer:
     def first_stage(self) -> FirstStage:
         with blas_threads(1):
             sides = side_inputs(self.stack, self.side_kernels, self.recipe)
-            return FirstStage(self.stack.links, sides, self.recipe)
+            return FirstStage(self.stack, self.stack.links, sides, self.recipe)
 
     @cached_property
     def _grid(self) -> Floats:
@@ -128,6 +147,16 @@ class LinkScorer:
         self._grid[missing] = np.mean([self._computed(one, resources) for one in orders], axis=0)
         return self._grid[keys]
 
+    def history_chances(self, histories: Histories, index: Ints) -> Floats:
+        """That cells of a log hold, whose items are members, by their users' histories alone."""
+        items, new = self.first_stage.items, self.stack.new(index).any(axis=1)
+        assert self.history_logistic is not None and items is not None
+        log_odds = np.empty(len(index))
+        for block in batches(len(index), _PLACES_PER_BLOCK):
+            features = items.features_alone(histories, index[block], new[block])
+            log_odds[block] = self.history_logistic(features)
+        return 0.999 * expit(log_odds)
+
     def _computed(self, places: Ints, resources: Resources) -> Floats:
         if places.shape[1] == 0:
             return np.empty(0)
@@ -147,24 +176,31 @@ def train(
     observed, links, rng = stack.observed, stack.links, np.random.default_rng(seed)
     rounds = -(-budget.episodes // budget.folds)
     folds = [rng.permutation(len(observed)) % budget.folds for _ in range(rounds)]
+    timed = recipe.histories is not None and recipe.histories.timed
+    if recipe.histories is not None and timed:
+        folds = [np.floor(relative_ages(observed, recipe.histories.owner, rng) * budget.folds)]
     affordable = resources.memory // episode_bytes(stack, recipe.on_grid, recipe.rank)
     resources = replace(resources, jobs=max(1, min(resources.jobs, affordable)))
 
-    def run(episode: int) -> tuple[list[str], Examples]:
-        hidden = (folds[episode // budget.folds] == episode % budget.folds)[links.cell]
-        stage = FirstStage(links.subset(~hidden), sides, recipe)
-        own = np.random.default_rng([seed, episode])
-        return _examples(stage, links.subset(hidden), budget, own)
+    def run(episode: int) -> tuple[list[str], list[Any]]:
+        fold, own = folds[episode // budget.folds][links.cell], episode % budget.folds
+        stage = FirstStage(stack, links.subset(fold > own if timed else fold != own), sides, recipe)
+        hidden = links.subset(fold == own)
+        return _examples(stage, hidden, budget, np.random.default_rng([seed, episode]))
 
     with blas_threads(1):
         kernels = _side_kernels(stack, recipe)
         sides = side_inputs(stack, kernels, recipe)
         topics, parts = zip(*resources.map(run, range(budget.episodes), task), strict=True)
-        features, offset, truth, weights = map(np.concatenate, zip(*parts, strict=True))
-        logistic = KernelLogistic.fit((features, offset, truth, weights), budget.landmarks, rng)
+        examples: list[Any] = [
+            tuple(map(np.concatenate, zip(*one, strict=True))) for one in zip(*parts, strict=True)
+        ]
+        logistic = KernelLogistic.fit(examples[0], budget.landmarks, rng)
+        others = [KernelLogistic.fit_within(*one) for one in examples[1:]]
+        features = examples[0][0]
         sample = features[rng.permutation(len(features))[:_EXAMPLES_FOR_INFLUENCE]]
         influence = logistic.influence(sample, topics[0]) or {POPULARITY: 1.0}
-    return LinkScorer(observed, recipe, kernels, logistic, seed), influence
+    return LinkScorer(observed, recipe, kernels, logistic, seed, *others), influence
 
 
 def _side_kernels(stack: Stack, recipe: Recipe) -> tuple[SideKernel, ...]:
@@ -177,8 +213,8 @@ def _side_kernels(stack: Stack, recipe: Recipe) -> tuple[SideKernel, ...]:
 
 def _examples(
     stage: FirstStage, hidden: Links, budget: Budget, rng: np.random.Generator
-) -> tuple[list[str], Examples]:
-    """The topic of each feature, and the examples."""
+) -> tuple[list[str], list[Any]]:
+    """The topic of each feature, and the examples for each second stage."""
     links, ones = stage.links, hidden.ones.shape[1]
     true = hidden.ones[:, rng.permutation(ones)[: -(-2 * budget.ones // budget.episodes)]]
     false, weights = stage.negatives(hidden, _FALSE_PER_TRUE * budget.ones // budget.episodes, rng)
@@ -192,7 +228,11 @@ def _examples(
     features = np.vstack([stage.matrix(block) for block in _blocks(places[:, fair])])
     offset = links.rates.log_odds(places[:, fair]) + np.log(share)
     topics = [topic for topic, _ in stage.at(places[:, :0])]
-    return topics, (features, offset, truth[fair], weights[fair])
+    examples: list[Any] = [(features, offset, truth[fair], weights[fair])]
+    if stage.items is not None and budget.serves_histories:
+        gone = stage.stack.observed.subset(hidden.cell)
+        examples.append(history_examples(stage.facts, gone, budget.folds, stage.items.recipe, rng))
+    return topics, examples
 
 
 def _blocks(places: Ints) -> list[Ints]:

@@ -94,3 +94,27 @@ def _two_sided(left: Floats, right: Floats, cores: Floats, places: Ints, ranks: 
                     moved[outer] += row[inner] * core[inner, outer]
             found[cut, place], done = _dot(moved[:rank], column[:rank]), rank
     return found
+
+
+@compiled
+def sampled_products(
+    weighted: tuple[Ints, Ints, Floats], matrices: Floats, rows: Ints, columns: Ints
+) -> Floats:
+    """Chosen entries of WM', for several sparse W of one pattern and several dense M.
+
+    `weighted` holds where each row starts, each entry's place, and the several W by entries.
+    `matrices` is the several M by columns by places. The result is pairs (W, M) by entries.
+    """
+    starts, places, weights = weighted
+    found = np.empty((len(weights) * len(matrices), len(rows)), dtype=np.float32)
+    gathered = np.empty(len(places), dtype=np.float32)
+    for entry in range(len(rows)):
+        first, last = starts[rows[entry]], starts[rows[entry] + 1]
+        own = places[first:last]
+        for other in range(len(matrices)):
+            line = matrices[other, columns[entry]]
+            for at in range(len(own)):
+                gathered[at] = line[np.uint32(own[at])]
+            for one in range(len(weights)):
+                found[one * len(matrices) + other, entry] = _dot(weights[one, first:last], gathered)
+    return found
