@@ -14,6 +14,8 @@ from kernfill.learners.series.layout import Layout
 _FARTHEST_CANDIDATE = 6.0
 """In units of a gap's scale. A hopeless candidate, however small its weight, would spoil a fill."""
 _TINY = 1e-9
+PLAIN_CANDIDATES = 3
+"""The last candidates: interpolation, and the two values that it joins."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,12 +96,12 @@ class Evidence:
         plain = np.where(exists, channel.unwarped(around), centre)
         first, second = np.where(exists[:2], plain[:2], plain[1::-1])
         line = first + (second - first) * near.share
-        candidates = [*channel.unwarped(means), line, first, second]
+        candidates = [*channel.unwarped(means)]
         if outside is not None:
             candidates.append(np.where(np.isnan(outside[0]), centre, outside[0]))
-        offsets = np.array(candidates) - centre
+        offsets = np.array([*candidates, line, first, second]) - centre
         width = (deviation + recent.min(axis=0)) / 2
-        scale = slope * width + np.abs(offsets[: len(means) + 1]).mean(axis=0) / 4 + _TINY
+        scale = slope * width + np.abs(offsets[:-2]).mean(axis=0) / 4 + _TINY
         offsets = (offsets / scale).astype(np.float32)
 
         distances = near.distances.T

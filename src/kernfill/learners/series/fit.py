@@ -151,7 +151,7 @@ class _Rounds:
         gate, *answers = fit_gate(
             Cases.stacked([cases for own in columns for cases in own.cases]),
             np.concatenate(truth),
-            folds % FOLDS,
+            folds % blocks,
             [channel.label is not None for channel in self.channels],
             steps,
             self.plan.seed,

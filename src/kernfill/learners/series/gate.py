@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.learners.series.evidence import Cases
+from kernfill.learners.series.evidence import PLAIN_CANDIDATES, Cases
 from kernfill.numerics.parallel import Resources
 from kernfill.numerics.solvers.perceptron import Gradient, Perceptron, Training
 from kernfill.storable import stored
@@ -27,6 +27,8 @@ _BEND = 1.0
 the mean of each gap against the sway of spikes."""
 _COVERED = 0.87
 """The spread is this quantile of the error's size, near the usual level of intervals."""
+_PLAIN_PRIOR, _PRIOR_CASES = -2.0, 0.3
+"""Before any evidence, interpolation and the nearest values count for less than an expert."""
 _SOFTNESS = 0.25
 _FARTHEST_FEATURE = 6.0
 
@@ -51,7 +53,7 @@ class Gate:
 def fit_gate(
     cases: Cases,
     truth: Floats,
-    folds: Ints,
+    blocks: Ints,
     indicators: Sequence[bool],
     most_steps: int,
     seed: int,
@@ -59,6 +61,7 @@ def fit_gate(
 ) -> tuple[Gate, Floats, Floats]:
     """The gate, and the out-of-fold fill and spread of each case.
 
+    Cases of one of `blocks` depend on each other, and share a fold.
     `indicators` says of each channel whether it stands for a label, and so needs a mean.
     """
     means, deviations = np.zeros(cases.features.shape[1]), np.ones(cases.features.shape[1])
@@ -72,7 +75,7 @@ def fit_gate(
     ) -> tuple[tuple[Perceptron, ...], Floats]:
         training = Training(features, cases.channels, len(indicators), width, objective.gradient)
         return _cross_fitted(
-            training, objective.start, objective.losses, folds, steps, seed, resources
+            training, objective.start, objective.losses, blocks, steps, seed, resources
         )
 
     mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, indicators))
@@ -128,13 +131,15 @@ class _Fills:
         return slopes
 
     def start(self, chosen: Ints) -> Floats:
-        """The best constant logits, held near equal by as much as a few cases."""
+        """The best constant logits, held near the prior by as much as a few cases."""
         chosen = chosen[:: 1 + len(chosen) // 4000]
-        logits = np.zeros(self.candidates.shape[1] + 1, np.float32)
+        prior = np.zeros(self.candidates.shape[1] + 1, np.float32)
+        prior[-1 - PLAIN_CANDIDATES : -1] = _PLAIN_PRIOR
+        logits = prior.copy()
         squares = np.full(len(logits), 1e-12)
         for _ in range(40):
             slope = self.gradient(np.tile(logits, (len(chosen), 1)), chosen).sum(axis=0)
-            slope += 0.05 * logits
+            slope += _PRIOR_CASES * (logits - prior)
             squares += slope**2
             logits[:-1] -= (0.5 * slope / np.sqrt(squares))[:-1]
         return logits
@@ -163,12 +168,13 @@ def _cross_fitted(
     training: Training,
     start: Callable[[Ints], Floats],
     losses: Gradient,
-    folds: Ints,
+    blocks: Ints,
     steps: int,
     seed: int,
     resources: Resources,
 ) -> tuple[tuple[Perceptron, ...], Floats]:
     """A perceptron without each fold, stopped where the folds fare best, and its outputs."""
+    folds = blocks % FOLDS
     inside = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
     enough = min(map(len, inside)) >= 10
     stops = sorted({0, steps // 16, steps // 4, steps // 2, steps}) if enough else [0]
@@ -186,7 +192,10 @@ def _cross_fitted(
 
     stages = list(zip(*resources.map(train, range(FOLDS)), strict=True))
     found = [outputs(nets) for nets in stages]
-    best = int(np.argmin([losses(own, np.arange(len(folds))).sum() for own in found]))
+    totals = np.array([np.bincount(blocks, losses(own, np.arange(len(blocks)))) for own in found])
+    # Training must beat the constants by its standard error, or luck would pick it on a small table.
+    gains = totals[0] - totals
+    best = int(np.argmax(gains.sum(axis=1) - gains.std(axis=1) * np.sqrt(gains.shape[1])))
     return stages[best], found[best]
 
 
