@@ -16,6 +16,7 @@ _MOST_LABELS = 12
 _POWERS = (0.5, 0.25, 0.01)
 _WORTH_A_POWER = 0.02
 """In log likelihood a cell. A power bends sums between columns, so it must earn its place."""
+_MOST_PAIRS = 20_000
 _NEAR_ZERO = 3.0
 _WIDEST_ZONE = 0.6
 _FARTHEST = 1e4
@@ -39,26 +40,32 @@ class Channel:
     warped_deviation: float = 1.0
 
     @classmethod
-    def of_number(cls, column: int, seen: Floats, groups: Ints) -> "Channel":
-        """`seen` are the observed values in the layout's order, and `groups` theirs."""
+    def of_number(cls, column: int, codes: Floats, layout: Layout) -> "Channel":
+        """`codes` (positions,) are in the layout's order."""
+        known = ~np.isnan(codes)
+        seen = codes[known]
         size = float(np.abs(seen).max())
         centre, deviation = size * float(np.mean(seen / size)), size * float(np.std(seen / size))
         values = seen / deviation
-        pairs = (np.diff(groups) == 0) & (values[1:] > 0) & (values[:-1] > 0)
-        pairs &= np.diff(values) != 0
-        if values.min() < 0 or pairs.sum() < 20:
+        if values.min() < 0:
+            return cls(column, None, centre, deviation)
+        rows = np.flatnonzero(known)[:: 1 + len(seen) // _MOST_PAIRS]
+        nearest = layout.neighbours(known, rows).rows[:, 0]
+        pairs = codes[np.array([rows, nearest])[:, nearest >= 0]] / deviation
+        pairs = pairs[:, (pairs > 0).all(axis=0) & (pairs[0] != pairs[1])]
+        if pairs.shape[1] < 20:
             return cls(column, None, centre, deviation)
         softening = max(float(np.quantile(values[values > 0], 0.01)) / 2, 1e-6)
-        middles = np.log((values[1:] + values[:-1])[pairs] / 2 + softening).mean()
+        middles = np.log(pairs.mean(axis=0) + softening).mean()
 
         def likelihood(power: float) -> float:
             """Of Laplace steps between neighbours, on the scale of the values."""
-            steps = np.abs(np.diff(_bent(values, power, softening)))[pairs]
-            return float((power - 1) * middles - np.log(steps.mean()))
+            steps = np.abs(np.diff(_bent(pairs, power, softening), axis=0))
+            return float((power - 1) * middles - np.log(steps.mean() + 1e-300))
 
-        power = 1.0
+        power, price = 1.0, _WORTH_A_POWER + 2 / pairs.shape[1]
         for lower in _POWERS:
-            if likelihood(lower) > likelihood(power) + _WORTH_A_POWER + 2 / pairs.sum():
+            if likelihood(lower) > likelihood(power) + price:
                 power = lower
         bent = _bent(values, power, softening)
         return cls(
@@ -103,6 +110,10 @@ def warped_values(channels: Sequence[Channel], codes: Floats, order: Ints) -> Fl
     return values
 
 
+def unwarped_values(channels: Sequence[Channel], values: Floats) -> Floats:
+    return np.array([own.unwarped(series) for own, series in zip(channels, values, strict=True)])
+
+
 def series_by_column(channels: Sequence[Channel]) -> dict[int, list[int]]:
     found: dict[int, list[int]] = {}
     for series, channel in enumerate(channels):
@@ -115,12 +126,11 @@ def channels_of(table: Table, layout: Layout) -> tuple[Channel, ...]:
     channels, keys = [], key_columns(table)
     for column in np.argsort(table.names, kind="stable").tolist():
         codes = table.codes[layout.order, column]
-        known = ~np.isnan(codes)
-        seen = codes[known]
+        seen = codes[~np.isnan(codes)]
         if column in keys or not len(seen) or seen.min() == seen.max():
             continue
         if not isinstance(table.spaces[column], Categorical):
-            channels.append(Channel.of_number(column, seen, layout.groups[known]))
+            channels.append(Channel.of_number(column, codes, layout))
             continue
         labels, first, counts = np.unique(seen, return_index=True, return_counts=True)
         common = np.lexsort((first, -counts))[: 1 if len(labels) == 2 else _MOST_LABELS]

@@ -13,6 +13,7 @@ from kernfill.learners.series.layout import Layout
 
 _FARTHEST_CANDIDATE = 6.0
 """In units of a gap's scale. A hopeless candidate, however small its weight, would spoil a fill."""
+_REACHES = (8, 32, 128)
 _TINY = 1e-9
 PLAIN_CANDIDATES = 3
 """The last candidates: interpolation, and the two values that it joins."""
@@ -68,6 +69,22 @@ class Evidence:
             features += [np.cos(angle), np.sin(angle)]
         return np.array(features, dtype=np.float32)
 
+    def _surroundings(self, values: Floats, gaps: Ints, middle: Floats, width: Floats) -> Floats:
+        """Features by gaps: the level and the scatter of the observed values on each side."""
+        known = np.flatnonzero(~np.isnan(values))
+        sums = np.pad(np.cumsum([values[known], values[known] ** 2], axis=1), ((0, 0), (1, 0)))
+        at, groups = np.searchsorted(known, gaps), self.layout.groups[gaps]
+        first, last = (np.searchsorted(known, self.layout.bounds[groups + side]) for side in (0, 1))
+        features = []
+        for reach in _REACHES:
+            for edge in (np.maximum(at - reach, first), np.minimum(at + reach, last))[
+                : 2 - self.past_only
+            ]:
+                mean, square = (sums[:, edge] - sums[:, at]) / np.where(edge == at, 1, edge - at)
+                features.append(np.arcsinh((mean - middle) / width) * (edge != at))
+                features.append(np.arcsinh(np.sqrt(np.maximum(square - mean**2, 0)) / width))
+        return np.array(features)
+
     def cases(self, series: int, gaps: Ints, outside: tuple[Floats, Floats] | None) -> Cases:
         """`outside` is the table learner's plain estimate and spread, NaN where it has none."""
         channel, values = self.channels[series], self.values[series]
@@ -120,6 +137,8 @@ class Evidence:
             [(first == second) & exists[:2].all(axis=0)],
             self._rows[:, gaps],
         ]
+        if near.along_time:
+            features.append(self._surroundings(values, gaps, middle, width))
         if outside is not None:
             features.append(
                 [np.isnan(outside[0]), np.nan_to_num(np.log(outside[1] / scale + _TINY))]

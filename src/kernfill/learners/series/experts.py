@@ -14,12 +14,12 @@ import numpy as np
 from kernfill.arrays import Floats
 from kernfill.data.structure import Structure
 from kernfill.learners.series.across import AcrossFrequencies, AcrossSeries
-from kernfill.learners.series.channels import Channel
+from kernfill.learners.series.channels import Channel, unwarped_values
 from kernfill.learners.series.folds import AcrossFolds, FoldedSpectrum
 from kernfill.learners.series.layout import Chart, Frame, Layout
-from kernfill.learners.series.plan import Plan
+from kernfill.learners.series.plan import Budget
 from kernfill.learners.series.seasons import find_leads, find_periods
-from kernfill.learners.series.smoothers import AlongTime, OverMap, Profile, Smoother
+from kernfill.learners.series.smoothers import AlongTime, OverMap, Profile, Smoother, Unbent
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
@@ -148,7 +148,7 @@ def fit_experts(
     frame: Frame,
     structure: Structure,
     channels: tuple[Channel, ...],
-    plan: Plan,
+    budget: Budget,
     resources: Resources,
 ) -> Experts:
     """The chains that this layout allows, fitted to the warped `values` (series, positions)."""
@@ -189,12 +189,17 @@ def fit_experts(
             chains.add("time, like groups", "time", lambda _: AcrossFolds(None))
         if "like cycles" in chains.links and values.size <= _MOST_FOLDED_CELLS:
             zeros = np.array([own.warped(np.array([own.zero])) for own in channels])
-            folded = FoldedSpectrum(periods[0], zeros, plan.spectrum_rounds)
+            folded = FoldedSpectrum(periods[0], zeros, budget.spectrum_rounds)
             chains.add("folded spectrum", None, lambda _: folded)
         if frame.clock.even and layout.span >= _LEAST_STEPS_FOR_A_SPECTRUM:
-            chains.add("spectrum", base, fitted(AcrossFrequencies(plan.spectrum_rounds, plan.seed)))
+            chains.add(
+                "spectrum", base, fitted(AcrossFrequencies(budget.spectrum_rounds, budget.seed))
+            )
     if frame.chart is not None:
         chains.add("place", base, over, causal=frame.stations)
+        if frame.clock is None and any(own.power < 1 for own in channels):
+            kriging = over(unwarped_values(channels, values))
+            chains.add("unbent place", None, lambda _: Unbent(kriging, channels, False))
         if several:
             chains.add("place, series", "place", across)
             chains.add("series, place", "series", over, causal=frame.stations)
@@ -222,7 +227,7 @@ def _second_axes(
     if periods and periods[0] * groups * len(values) >= _LEAST_LINES_A_FOLD:
         left = np.nanvar(chains.residuals(f"profile {periods[0]}")) / np.nanvar(values)
         if left < 1 - _STRONG_SEASON:
-            yield "like cycles", lambda _: AcrossFolds(periods[0], channels)
+            yield "like cycles", lambda _: Unbent(AcrossFolds(periods[0]), channels, True)
     times = len(np.unique(np.rint(layout.time)))
     if groups > 1 and len(layout) > 1.5 * times and times >= 4 * min(groups, 32):
         yield "like groups", lambda _: AcrossFolds(None)

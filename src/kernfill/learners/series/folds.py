@@ -12,7 +12,6 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.learners.series.across import row_covariance
-from kernfill.learners.series.channels import Channel
 from kernfill.learners.series.layout import Layout
 from kernfill.learners.series.smoothers import Smoothed, Smoother, phases
 from kernfill.numerics.linalg import conditionals
@@ -52,18 +51,10 @@ class AcrossFolds(Smoother):
 
     causal: ClassVar[bool] = False
     period: float | None
-    channels: tuple[Channel, ...] | None = None
-    """Given if it takes values rather than residuals. It then works on their own scale, from their
-    own zero, where a quiet day is a multiple of a busy one."""
 
     def smooth(
         self, values: Floats, layout: Layout, past_only: bool, resources: Resources
     ) -> Smoothed:
-        channels = self.channels or ()
-        if channels:
-            values = np.array(
-                [own.unwarped(row) - own.zero for own, row in zip(channels, values, strict=True)]
-            )
         mean, variance = np.empty(values.shape), np.empty(values.shape)
 
         def run(block: _Block) -> None:
@@ -71,13 +62,6 @@ class AcrossFolds(Smoother):
             mean[:, block.positions], variance[:, block.positions] = map(block.unfolded, found)
 
         resources.map(run, list(_blocks(layout, self.period)))
-        for series, own in enumerate(channels):
-            plain = (
-                np.maximum(mean[series], 0) + own.zero if own.power < 1 else mean[series] + own.zero
-            )
-            deviation = np.sqrt(variance[series])
-            mean[series] = own.warped(plain)
-            variance[series] = (own.warped(plain + deviation) - mean[series]) ** 2
         return mean, variance
 
 

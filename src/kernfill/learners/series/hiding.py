@@ -189,6 +189,12 @@ def gap_strata(gaps: Bools, layout: Layout, unit: float) -> Floats:
     return shared
 
 
+def mostly_lone(counts: Floats, layout: Layout) -> bool:
+    """Whether the gaps in these `gap_strata` lie next to observations."""
+    near = 3 * (2 if layout.along_time else 4)
+    return bool(counts[:, :near].sum() > 0.8 * counts.sum())
+
+
 def like_the_gaps(rows: Ints, found: Ints, wanted: Floats, rng: np.random.Generator) -> Ints:
     """Rejection sampling among hidden cells, whose strata are `found`. A row is kept only once."""
     if not len(rows):

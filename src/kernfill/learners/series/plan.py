@@ -24,7 +24,7 @@ _BYTES_A_CELL = 220
 
 
 @dataclass(frozen=True)
-class Plan:
+class Budget:
     cells: int
     """The most observed cells that the fit uses."""
     rows: int
@@ -40,10 +40,10 @@ class Plan:
     seed: int = 0
 
 
-_PLANS = {
-    "quick": Plan(300_000, 30_000, 20_000, 6, 100_000, 400, 4, 0),
-    "normal": Plan(1_200_000, 140_000, 150_000, 16, 1_000_000, 2000, 8, 30_000),
-    "thorough": Plan(5_000_000, 600_000, 600_000, 32, 10_000_000, 15_000, 20, 400_000),
+_BUDGETS = {
+    "quick": Budget(300_000, 30_000, 20_000, 6, 100_000, 400, 4, 0),
+    "normal": Budget(1_200_000, 140_000, 150_000, 16, 1_000_000, 2000, 8, 30_000),
+    "thorough": Budget(5_000_000, 600_000, 600_000, 32, 10_000_000, 15_000, 20, 400_000),
 }
 
 
@@ -85,7 +85,9 @@ def refusal(table: Table, settings: Settings) -> str | None:
 
 def memory(table: Table, settings: Settings, resources: Resources) -> int:
     series = sum(min(space.size, 12) for space in table.spaces)
-    own = _BYTES_A_CELL * len(table.codes) * (series + 2) + 1000 * _PLANS[settings.effort].examples
+    own = (
+        _BYTES_A_CELL * len(table.codes) * (series + 2) + 1000 * _BUDGETS[settings.effort].examples
+    )
     own = min(own, 20_000 * len(table.codes) * series)
     return max(
         own,
@@ -95,11 +97,11 @@ def memory(table: Table, settings: Settings, resources: Resources) -> int:
     )
 
 
-def plan_for(settings: Settings) -> Plan:
-    return replace(_PLANS[settings.effort], seed=settings.seed)
+def budget_for(settings: Settings) -> Budget:
+    return replace(_BUDGETS[settings.effort], seed=settings.seed)
 
 
-def wants_table_learner(table: Table, frame: Frame, dependence: Dependence, plan: Plan) -> bool:
+def wants_table_learner(table: Table, frame: Frame, dependence: Dependence, budget: Budget) -> bool:
     """Where it is cheap, and where the table may be an ordinary one that happens to have a date."""
     if len(table.names) - len(key_columns(table)) < 2:
         return False
@@ -108,7 +110,7 @@ def wants_table_learner(table: Table, frame: Frame, dependence: Dependence, plan
     )
     if ordinary and not table.structure.declared:
         return True
-    return table.codes.size <= plan.table_cells * (10 if ordinary else 1)
+    return table.codes.size <= budget.table_cells * (10 if ordinary else 1)
 
 
 def chosen_frame(table: Table) -> tuple[Frame, Dependence]:

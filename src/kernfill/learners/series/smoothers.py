@@ -11,6 +11,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
 from kernfill.arrays import Bools, Floats, Ints
+from kernfill.learners.series.channels import Channel, unwarped_values
 from kernfill.learners.series.layout import Layout
 from kernfill.numerics.linalg.kalman import KERNELS, Transitions
 from kernfill.numerics.linalg.kriging import Variogram
@@ -183,6 +184,33 @@ class Profile(Smoother):
         return np.array(
             [np.interp(time, self.knots, own, period=self.period) for own in self.means]
         ), None
+
+
+@stored("series.unbent")
+@dataclass(frozen=True, eq=False)
+class Unbent(Smoother):
+    """A smoother of the values on their own scale, where it aims at the mean, not the median."""
+
+    causal: ClassVar[bool] = False
+    inner: Smoother
+    channels: tuple[Channel, ...]
+    from_zero: bool
+    """Whether values count from their own zero, so that a quiet day is a multiple of a busy one."""
+
+    def smooth(
+        self, values: Floats, layout: Layout, past_only: bool, resources: Resources
+    ) -> Smoothed:
+        zeros = np.array([[own.zero * self.from_zero] for own in self.channels])
+        plain = unwarped_values(self.channels, values) - zeros
+        mean, variance = self.inner.smooth(plain, layout, past_only, resources)
+        assert variance is not None
+        for series, own in enumerate(self.channels):
+            centre = mean[series] + zeros[series]
+            if own.power < 1:
+                centre = np.maximum(centre, -own.centre / own.deviation)
+            mean[series] = own.warped(centre)
+            variance[series] = (own.warped(centre + np.sqrt(variance[series])) - mean[series]) ** 2
+        return mean, variance
 
 
 def phases(time: Floats, period: float) -> tuple[Ints, int]:

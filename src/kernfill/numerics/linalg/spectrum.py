@@ -23,14 +23,16 @@ _WINDOW = 0.15
 _BAND_GROWTH = 0.5
 _BAND_PRIOR = 6.0
 """A band's coherence leans on its neighbours' as on this many frequencies for each series."""
-_INDEPENDENCE = 0.002
-_SCARCE = 0.3
-_RIDGE = 0.3
-_DRAW_ITERATIONS = 12
-_MEAN_ITERATIONS = 50
+_LAGS = 0.7
+"""The share of the neighbours' imaginary part that is kept: a lag turns it from band to band."""
+_INDEPENDENCE, _SCARCE, _RIDGE = 0.002, 0.3, 0.3
+"""Added to a coherence's diagonal: always; times (series / frequencies)²; and times what the other
+series leave unexplained. More guards against noise, less keeps near copies near."""
+_DRAW_ITERATIONS, _MEAN_ITERATIONS = 12, 50
 _TOLERANCE = 2e-6
 _FLATTENING = 0.03
-_SPIKE, _SPIKE_SHARE = 2.0, 0.7
+_SPIKE, _SPIKE_SHARE = 2.5, 0.7
+"""Of a surprise beyond this many standard deviations, this share is taken for noise."""
 
 
 @stored("series.spectrum")
@@ -49,12 +51,13 @@ class Spectrum:
     ) -> "Spectrum":
         """`values` has NaN in the gaps, and `start` a first guess at them."""
         gaps, completed = _padded(values, start)
-        spectra, observed = [cls._of(completed)], completed
+        spectra = [cls._of(completed)]
         for turn in range(rounds):
             kernel = _Circulant(spectra[-1], gaps.shape[1])
-            completed = kernel.draw(np.where(gaps, completed, observed), gaps, rng)
-            if turn >= rounds // 2:
-                completed -= _spikes(kernel.surprises(completed, gaps), gaps)
+            if turn == rounds // 2:
+                mean = kernel.posterior_mean(completed, gaps, _DRAW_ITERATIONS * 2)
+                completed -= _spikes(kernel.surprises(mean, gaps), gaps)
+            completed = kernel.draw(completed, gaps, rng)
             spectra = [*spectra[-(rounds // 3) :], cls._of(completed)]
         # The mean of the last few has less of the draws' own noise.
         power = np.mean([own.power for own in spectra], axis=0)
@@ -87,10 +90,10 @@ class Spectrum:
         own = np.array(
             [white[:, a:b] @ white[:, a:b].conj().T / (b - a) for a, b in pairwise(edges)]
         )
-        prior = uniform_filter1d(own.real, 3, axis=0, mode="nearest")
+        prior = uniform_filter1d(own.real + 1j * _LAGS * own.imag, 3, axis=0, mode="nearest")
         counts, identity = np.diff(edges)[:, None, None], np.eye(series)
         prior = prior + (_INDEPENDENCE + _SCARCE * (series / waves.shape[1]) ** 2) * identity
-        prior += _RIDGE * identity / np.linalg.inv(prior).diagonal(axis1=1, axis2=2)[:, None]
+        prior += _RIDGE * identity / np.linalg.inv(prior).diagonal(axis1=1, axis2=2).real[:, None]
         coherence = prior + (own - prior) * counts / (counts + _BAND_PRIOR * series)
         parts = np.stack([coherence.real, coherence.imag]).astype(np.float32)
         return cls(power, (np.array(edges[1:-1]) - 0.5) / steps, parts)
