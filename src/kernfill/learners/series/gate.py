@@ -193,7 +193,7 @@ def _cross_fitted(
     stages = list(zip(*resources.map(train, range(FOLDS)), strict=True))
     found = [outputs(nets) for nets in stages]
     totals = np.array([np.bincount(blocks, losses(own, np.arange(len(blocks)))) for own in found])
-    # Training must beat the constants by its standard error, or luck would pick it on a small table.
+    # Training must beat the constants by a standard error, or luck would often pick it.
     gains = totals[0] - totals
     best = int(np.argmax(gains.sum(axis=1) - gains.std(axis=1) * np.sqrt(gains.shape[1])))
     return stages[best], found[best]

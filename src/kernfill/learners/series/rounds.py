@@ -26,6 +26,8 @@ from kernfill.numerics.parallel import Resources
 
 _BLOCKS = 8 * FOLDS
 """Stretches of time, or sets of groups, that the gate's folds are dealt."""
+_LEAST_CELLS_TO_TRAIN = 1500
+"""On fewer, the rounds show the gate the same few cells again and again: it keeps to constants."""
 _PAST_SHARE = 4
 """The gate for `past_only` gets this many times less work, since most fits never use it."""
 
@@ -71,17 +73,18 @@ class Rounds:
         return int(np.clip(round(min(useful, affordable)), 1, self.budget.rounds))
 
     def gates(self, resources: Resources) -> tuple[Gate, Gate | None, list[Hidden]]:
-        """The gate, the one for `past_only`, and the hidden cells of each column that has series."""
+        """The gate, the one for `past_only`, and each modelled column's hidden cells."""
         run = partial(self._run, resources.alone() if self.count > 1 else resources)
         both_ways, past = zip(*resources.map(run, range(self.count), "Hiding cells"), strict=True)
-        gate, hidden = self._gate(both_ways, self.budget.steps, resources)
+        steps = self.budget.steps * int(np.isfinite(self.values).sum() >= _LEAST_CELLS_TO_TRAIN)
+        gate, hidden = self._gate(both_ways, steps, resources)
         if not past[0]:
             return gate, None, hidden
-        steps = self.budget.steps // _PAST_SHARE
-        return gate, self._gate([own for own in past if own], steps, resources)[0], hidden
+        past_gate, _ = self._gate([own for own in past if own], steps // _PAST_SHARE, resources)
+        return gate, past_gate, hidden
 
     def graded(self, hidden: Hidden, column: int, wanted: Floats) -> tuple[HeldOut, Estimate]:
-        """Hidden cells in the `wanted` proportions of strata, and the baseline's estimate of them."""
+        """Hidden cells in the `wanted` proportions of strata, and the baseline's estimates."""
         rows, rng = (
             self.layout.order[hidden.gaps.positions],
             np.random.default_rng(self.budget.seed),
