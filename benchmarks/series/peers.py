@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 from scipy.spatial import cKDTree
 
-_HARMONICS = 6
-_TUNING_ROWS = 3000
+_HARMONICS = 5
+_TUNING_ROWS = 2000
 _LONGEST_SMOOTHED = 100_000
 _WINDOW = 48
 

@@ -58,7 +58,7 @@ def aqi36():
     )
     tested = pd.to_datetime(observed.datetime).dt.month.isin([3, 6, 9, 12]).to_numpy()
     scored = truth.iloc[:, 1:].where(observed.iloc[:, 1:].isna() & tested[:, None])
-    return Task(observed, scored, {"time": "datetime"}, "MAE", period=24)
+    return Task(observed, scored, {"time": "datetime"}, "MAE")
 
 
 def etth1(share):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
+from kernfill.learners.series.channels import Channel
 from kernfill.learners.series.evidence import PLAIN_CANDIDATES, Cases
 from kernfill.numerics.parallel import Resources
 from kernfill.numerics.solvers.perceptron import Gradient, Perceptron, Training
@@ -22,9 +23,9 @@ FOLDS = 3
 _WIDTH, _SPREAD_WIDTH = 64, 32
 _EPOCHS = 24
 _LEAST_STEPS = 150
-_BEND = 1.0
-"""Errors count as squares up to this many times a series' mean error, and as distances beyond:
-the mean of each gap against the sway of spikes."""
+_BEND, _SKEWED_BEND, _LABEL_BEND = 3.0, 0.6, 10.0
+"""Errors count as squares up to this many times a series' mean error, and as distances beyond: the
+mean of each gap against the sway of spikes. A skewed series has many; a label needs its mean."""
 _COVERED = 0.87
 """The spread is this quantile of the error's size, near the usual level of intervals."""
 _PLAIN_PRIOR, _PRIOR_CASES = -2.0, 0.3
@@ -54,7 +55,7 @@ def fit_gate(
     cases: Cases,
     truth: Floats,
     blocks: Ints,
-    indicators: Sequence[bool],
+    channels: Sequence[Channel],
     most_steps: int,
     seed: int,
     resources: Resources,
@@ -62,7 +63,6 @@ def fit_gate(
     """The gate, and the out-of-fold fill and spread of each case.
 
     Cases of one of `blocks` depend on each other, and share a fold.
-    `indicators` says of each channel whether it stands for a label, and so needs a mean.
     """
     means, deviations = np.zeros(cases.features.shape[1]), np.ones(cases.features.shape[1])
     if len(truth):
@@ -73,12 +73,12 @@ def fit_gate(
     def fitted(
         width: int, steps: int, objective: "_Fills | _Sizes"
     ) -> tuple[tuple[Perceptron, ...], Floats]:
-        training = Training(features, cases.channels, len(indicators), width, objective.gradient)
+        training = Training(features, cases.channels, len(channels), width, objective.gradient)
         return _cross_fitted(
             training, objective.start, objective.losses, blocks, steps, seed, resources
         )
 
-    mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, indicators))
+    mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, channels))
     fills = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
     usual = _usual_spread(cases)
     sizes = np.log(np.abs(truth - fills) / usual + 0.02).astype(np.float32)
@@ -96,13 +96,17 @@ class _Fills:
     squared_bends: Floats
 
     @classmethod
-    def of(cls, cases: Cases, truth: Floats, indicators: Sequence[bool]) -> "_Fills":
+    def of(cls, cases: Cases, truth: Floats, channels: Sequence[Channel]) -> "_Fills":
         errors = np.abs(truth - cases.centre)
-        counts = np.bincount(cases.channels, minlength=len(indicators))
+        counts = np.bincount(cases.channels, minlength=len(channels))
         usual = np.bincount(cases.channels, errors + 0.1 * cases.scale, len(counts)) / np.maximum(
             counts, 1
         )
-        bends = np.where(indicators, 2.0, _BEND * usual)[cases.channels] / cases.scale
+        factors = [
+            _LABEL_BEND if own.label is not None else _BEND if own.power == 1 else _SKEWED_BEND
+            for own in channels
+        ]
+        bends = (factors * usual)[cases.channels] / cases.scale
         # Between counting each series by its own errors and by its variance.
         weights = cases.scale / np.sqrt(usual[cases.channels])
         weights /= weights.sum() / max(len(weights), 1)

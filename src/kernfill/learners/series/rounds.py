@@ -152,7 +152,7 @@ class Rounds:
             Cases.stacked([cases for own in columns for cases in own.cases]),
             np.concatenate(truth),
             blocks[np.concatenate(positions)],
-            [channel.label is not None for channel in self.channels],
+            self.channels,
             steps,
             self.budget.seed,
             resources,

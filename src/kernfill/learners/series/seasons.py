@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import fft
+from scipy.ndimage import maximum_filter1d
 
 from kernfill.arrays import Floats
 from kernfill.learners.series.layout import Layout
@@ -35,24 +36,29 @@ def find_periods(values: Floats, layout: Layout, days_a_step: float | None) -> t
     found: list[float] = []
     for _ in range(2):
         gains = np.maximum(excess, 1) - 1 - np.log(np.maximum(excess, 1))
+        # The flank of a strong line is no line.
+        gains *= excess >= 0.75 * maximum_filter1d(excess, 4 * _PADDING + 1)
         free = [
             size / peak * times for peak in _peaks(gains, size / longest) for times in range(1, 8)
         ]
-        # A round period is likelier, and does not drift out of phase in a later file.
-        choices = [(own, 1.5) for own in calendar] + [(round(own), 1.25) for own in free]
-        choices += [(_refined(gains, own), 1.0) for own in free if own <= longest]
+        # A round period is likelier, and does not drift out of phase in a later file. One that
+        # was searched for must score more than the best of as many accidents as there are steps.
+        search = np.log(steps) + 5
+        choices = [(own, 1.5, 3.0) for own in calendar]
+        choices += [(round(own), 1.25, search) for own in free]
+        choices += [(_refined(gains, own), 1.0, search + 3) for own in free if own <= longest]
         scored = [
-            (_score(gains, period) * favour, period, favour)
-            for period, favour in choices
-            if 2 <= period <= longest and _score(gains, period) > np.log(steps) + 8 / favour**2
+            (score * favour, period)
+            for period, favour, least in choices
+            if 2 <= period <= longest and (score := _score(gains, period)) > least
         ]
         if not scored:
             break
-        best, period, _ = max(scored)
+        best, period = max(scored)
         # A week holds all the lines of a day, and a few more; yet the day is the main season.
         parts = [
             (score, part)
-            for score, part, _ in scored
+            for score, part in scored
             if score >= _NEARLY * best and period > 4.5 * part and _divides(part, period)
         ]
         period = max(parts)[1] if parts else period
@@ -113,15 +119,20 @@ def _excess_power(values: Floats, layout: Layout) -> tuple[Floats, int]:
         some = values[:: -(-len(values) // _MOST_SERIES), own]
         grids.append(np.full((len(some), steps), np.nan, np.float32))
         grids[-1][:, slots[slots < steps]] = some[:, slots < steps]
-    # Differences flatten the spectrum, so that a trend does not leak into the lines.
+    # Differences and a taper keep a trend, or a strong line, from leaking to other frequencies.
     changes = np.diff(interpolated(np.vstack(grids)), axis=1)
     changes -= changes.mean(axis=1, keepdims=True)
+    changes *= np.hanning(changes.shape[1])
     power = np.abs(fft.rfft(changes, 2 * fft.next_fast_len(_PADDING * steps // 2))) ** 2
     edges = [0]
     while edges[-1] < power.shape[1]:
         edges.append(edges[-1] + max(12 * _PADDING, edges[-1] // 4))
-    for band in np.split(power, edges[1:-2], axis=1):
-        band /= np.median(band, axis=1, keepdims=True) / np.log(2) + 1e-6 * band.mean() + 1e-30
+    bands = np.split(np.arange(power.shape[1]), edges[1:-2])
+    medians = np.array([np.median(power[:, band], axis=1) for band in bands]) / np.log(2)
+    levels = np.log(medians.T + 1e-6 * power.mean(axis=1, keepdims=True) + 1e-30)
+    middles = [band.mean() for band in bands]
+    for series, level in zip(power, levels, strict=True):
+        series /= np.exp(np.interp(np.arange(len(series)), middles, level))
     excess: Floats = power.mean(axis=0, dtype=np.float64)
     return excess, steps
 
