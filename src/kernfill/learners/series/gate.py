@@ -30,6 +30,9 @@ _COVERED = 0.87
 """The spread is this quantile of the error's size, near the usual level of intervals."""
 _PLAIN_PRIOR, _PRIOR_CASES = -2.0, 0.3
 """Before any evidence, interpolation and the nearest values count for less than an expert."""
+_POOLED_CASES = 0.6
+"""How firmly a series' own constants are held near those of all: noise against their differences."""
+_CASES_FOR_CONSTANTS = 6000
 _SOFTNESS = 0.25
 _FARTHEST_FEATURE = 6.0
 
@@ -73,7 +76,7 @@ def fit_gate(
     def fitted(
         width: int, steps: int, objective: "_Fills | _Sizes"
     ) -> tuple[tuple[Perceptron, ...], Floats]:
-        training = Training(features, cases.channels, len(channels), width, objective.gradient)
+        training = Training(features, cases.channels, width, objective.gradient)
         return _cross_fitted(
             training, objective.start, objective.losses, blocks, steps, seed, resources
         )
@@ -82,7 +85,7 @@ def fit_gate(
     fills = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
     usual = _usual_spread(cases)
     sizes = np.log(np.abs(truth - fills) / usual + 0.02).astype(np.float32)
-    sizers, outputs = fitted(_SPREAD_WIDTH, steps // 3, _Sizes(sizes))
+    sizers, outputs = fitted(_SPREAD_WIDTH, steps // 3, _Sizes(len(channels), sizes))
     return Gate(means, deviations, mixers, sizers), fills, usual * np.exp(outputs[:, 0])
 
 
@@ -90,6 +93,8 @@ def fit_gate(
 class _Fills:
     """Minimise the mean of  weight·√(error² + bend²),  with errors in units of a case's scale."""
 
+    series: Ints
+    series_count: int
     candidates: Floats
     targets: Floats
     weights: Floats
@@ -114,7 +119,7 @@ class _Fills:
         narrow = (
             np.clip(own, -1e12, 1e12).astype(np.float32) for own in (targets, weights, bends**2)
         )
-        return cls(np.ascontiguousarray(cases.candidates), *narrow)
+        return cls(cases.channels, len(channels), np.ascontiguousarray(cases.candidates), *narrow)
 
     def losses(self, outputs: Floats, chosen: Ints) -> Floats:
         errors = _mixed(outputs, self.candidates[chosen])[0] - self.targets[chosen]
@@ -135,17 +140,23 @@ class _Fills:
         return slopes
 
     def start(self, chosen: Ints) -> Floats:
-        """The best constant logits, held near the prior by as much as a few cases."""
-        chosen = chosen[:: 1 + len(chosen) // 4000]
-        prior = np.zeros(self.candidates.shape[1] + 1, np.float32)
-        prior[-1 - PLAIN_CANDIDATES : -1] = _PLAIN_PRIOR
-        logits = prior.copy()
-        squares = np.full(len(logits), 1e-12)
-        for _ in range(40):
-            slope = self.gradient(np.tile(logits, (len(chosen), 1)), chosen).sum(axis=0)
-            slope += _PRIOR_CASES * (logits - prior)
+        """Series by outputs: the best constant logits for all, and from there for each."""
+        chosen = chosen[:: 1 + len(chosen) // _CASES_FOR_CONSTANTS]
+        prior = np.zeros((1, self.candidates.shape[1] + 1), np.float32)
+        prior[:, -1 - PLAIN_CANDIDATES : -1] = _PLAIN_PRIOR
+        pooled = self._constants(chosen, np.zeros(len(chosen), np.intp), prior, _PRIOR_CASES)
+        prior = np.repeat(pooled, self.series_count, axis=0)
+        return self._constants(chosen, self.series[chosen], prior, _POOLED_CASES)
+
+    def _constants(self, chosen: Ints, owners: Ints, prior: Floats, firmness: float) -> Floats:
+        """By AdaGrad, each owner's held near its prior as by `firmness` cases."""
+        logits, squares = prior.copy(), np.full(prior.shape, 1e-12)
+        for _ in range(25):
+            slopes = self.gradient(logits[owners], chosen).T
+            slope = np.array([np.bincount(owners, own, len(prior)) for own in slopes], float).T
+            slope += firmness * (logits - prior)
             squares += slope**2
-            logits[:-1] -= (0.5 * slope / np.sqrt(squares))[:-1]
+            logits[:, :-1] -= (0.6 * slope / np.sqrt(squares))[:, :-1]
         return logits
 
 
@@ -153,6 +164,7 @@ class _Fills:
 class _Sizes:
     """Quantile regression on the logarithm of the error's size, with the corner rounded."""
 
+    series_count: int
     targets: Floats
 
     def losses(self, outputs: Floats, chosen: Ints) -> Floats:
@@ -165,7 +177,8 @@ class _Sizes:
         return np.tanh(excess / (2 * _SOFTNESS)) / 2 + (0.5 - _COVERED)
 
     def start(self, chosen: Ints) -> Floats:
-        return np.quantile(self.targets[chosen], [_COVERED]) if len(chosen) else np.zeros(1)
+        usual = np.quantile(self.targets[chosen], _COVERED) if len(chosen) else 0.0
+        return np.full((self.series_count, 1), usual)
 
 
 def _cross_fitted(

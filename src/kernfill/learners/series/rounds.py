@@ -28,6 +28,7 @@ _BLOCKS = 8 * FOLDS
 """Stretches of time, or sets of groups, that the gate's folds are dealt."""
 _LEAST_CELLS_TO_TRAIN = 1500
 """On fewer, the rounds show the gate the same few cells again and again: it keeps to constants."""
+_KRIGING_COST = 12
 _PAST_SHARE = 4
 """The gate for `past_only` gets this many times less work, since most fits never use it."""
 
@@ -69,7 +70,8 @@ class Rounds:
     @property
     def count(self) -> int:
         useful = self.budget.examples / (HIDDEN_SHARE * np.isfinite(self.values).sum() + 1)
-        affordable = self.budget.round_cells / (self.values.size + 20 * len(self.values) ** 2)
+        cells = self.values.size * (1 if self.layout.points is None else _KRIGING_COST)
+        affordable = self.budget.round_cells / (cells + 20 * len(self.values) ** 2)
         return int(np.clip(round(min(useful, affordable)), 1, self.budget.rounds))
 
     def gates(self, resources: Resources) -> tuple[Gate, Gate | None, list[Hidden]]:

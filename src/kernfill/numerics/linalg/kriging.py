@@ -20,7 +20,7 @@ from kernfill.storable import stored
 
 _NEIGHBOURS = 32
 _FIT_NEIGHBOURS = 14
-_FIT_SITES = 800
+_FIT_SITES = 600
 _BATCH_GROWTH = 1.15
 """Predecessors are sought batch by batch: one tree each, against neighbours missed in the batch."""
 _SITES_A_BLOCK = 50_000

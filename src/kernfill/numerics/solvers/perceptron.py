@@ -1,7 +1,7 @@
 """A perceptron with two hidden layers, trained by Adam on a loss that its caller differentiates.
 
 It minimises  mean loss(outputs) + decay·‖weights‖².  Each example belongs to one of several tasks,
-which share all the weights but an offset to the first hidden layer.
+which share all the weights but the biases of the first and the last layer.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -31,6 +31,7 @@ class Perceptron:
     second_bias: Floats
     last: Floats
     last_bias: Floats
+    """Tasks by outputs."""
 
     def __call__(self, features: Floats, tasks: Ints | int) -> Floats:
         """The outputs for `features` (examples, features)."""
@@ -43,7 +44,7 @@ class Perceptron:
         upper = lower @ self.second
         upper += self.second_bias
         np.maximum(upper, 0, out=upper)
-        return lower, upper, upper @ self.last + self.last_bias
+        return lower, upper, upper @ self.last + self.last_bias[tasks]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +52,15 @@ class Training:
     features: Floats
     """Examples by features, standardised, float32."""
     tasks: Ints
-    task_count: int
     width: int
     gradient: Gradient
 
     def run(
         self, examples: Ints, bias: Floats, stops: Sequence[int], rng: np.random.Generator
     ) -> Iterator[Perceptron]:
-        """The running average of the iterates at each of `stops`. At 0 it always answers `bias`."""
-        shapes = [(self.task_count, self.width), (self.features.shape[1], self.width)]
-        shapes += [(self.width, self.width), (self.width,), (self.width, len(bias)), bias.shape]
+        """The running average of the iterates at each of `stops`. At 0 a task gets its `bias`."""
+        shapes = [(len(bias), self.width), (self.features.shape[1], self.width)]
+        shapes += [(self.width, self.width), (self.width,), (self.width, bias.shape[1]), bias.shape]
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         point, slope, mean, squares = np.zeros((4, ends[-1]), np.float32)
 
@@ -94,13 +94,13 @@ class Training:
         lower, upper, outputs = net._layers(features, tasks)
         back = self.gradient(outputs, batch)
         ones = np.ones(len(batch), np.float32)
+        members = np.zeros((len(net.offsets), len(batch)), np.float32)
+        members[tasks, np.arange(len(batch))] = 1
         np.matmul(upper.T, back, out=slopes.last)
-        np.matmul(ones, back, out=slopes.last_bias)
+        np.matmul(members, back, out=slopes.last_bias)
         back = (back @ net.last.T) * (upper > 0)
         np.matmul(lower.T, back, out=slopes.second)
         np.matmul(ones, back, out=slopes.second_bias)
         back = (back @ net.second.T) * (lower > 0)
         np.matmul(features.T, back, out=slopes.first)
-        members = np.zeros((self.task_count, len(batch)), np.float32)
-        members[tasks, np.arange(len(batch))] = 1
         np.matmul(members, back, out=slopes.offsets)
