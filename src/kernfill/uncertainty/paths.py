@@ -35,7 +35,7 @@ def draw_paths(predictor: SeriesModel | StationsModel, request: DrawRequest) -> 
         rng = np.random.default_rng([request.seed, batch[0]])
         copies = _errors(predictor, rows, wanted, batch[1], rng, resources)
         for copy in copies:
-            for column in np.flatnonzero(wanted.any(axis=0)):
+            for column in np.flatnonzero(wanted.any(axis=0)).tolist():
                 own, calibration = wanted[:, column], request.calibrations[column]
                 copy[own, column] = calibration.quantile(estimates[column], ndtr(copy[own, column]))
         return list(np.where(wanted, copies, rows.codes))

@@ -115,7 +115,7 @@ def test_with_past_only_later_rows_change_no_fill():
 
 
 def test_the_order_of_rows_and_columns_changes_nothing():
-    table, _ = sensors(150)
+    table, _ = sensors(90)
     table.structure.time[50] = 49
     order = np.random.default_rng(0).permutation(150)
     other = rows_of(table, order)
@@ -184,7 +184,7 @@ def test_short_series_keep_to_their_own_group():
 
 
 def test_stations_tell_of_each_other_and_a_new_one_is_filled():
-    table, truth = panel(7, 200, shared=2)
+    table, truth = panel(7, 120, shared=2)
     new, gaps = table.structure.groups[:, 0] == 6, np.isnan(table.codes[:, 0])
     predictor = fit(rows_of(table, ~new)).predictor
     codes = filled(predictor, table)

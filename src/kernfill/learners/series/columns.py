@@ -121,4 +121,4 @@ class Gaps:
 
 def without_structure(table: Table, columns: Ints) -> Table:
     names, spaces = (tuple(own[at] for at in columns) for own in (table.names, table.spaces))
-    return Table(names, spaces, table.codes[:, columns])  # type: ignore[arg-type]
+    return Table(names, spaces, table.codes[:, columns])

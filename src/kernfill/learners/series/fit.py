@@ -27,6 +27,7 @@ from kernfill.learners.series.predictor import SeriesModel
 from kernfill.learners.series.rounds import Rounds
 from kernfill.learners.series.smoothers import stretches
 from kernfill.learners.settings import Settings
+from kernfill.learners.tabular.predictor import TableModel
 from kernfill.numerics.parallel import Resources, blas_threads
 
 _STRETCHES = 6
@@ -58,6 +59,7 @@ def _fit(table: Table, settings: Settings, budget: Budget, resources: Resources)
         unused = [] if mostly_lone(wanted, whole) else key_columns(table)
         columns = np.setdiff1d(np.arange(len(table.names)), unused)
         own = tabular.fit_table(without_structure(table, columns), settings, resources)
+        assert isinstance(own.predictor, TableModel)
         row_model = RowModel(columns, own.predictor)
         by_row = dict(zip(columns.tolist(), own.held_out, strict=True))
         influence[np.ix_(columns, columns)] += own.influence

@@ -31,7 +31,7 @@ _COVERED = 0.87
 _PLAIN_PRIOR, _PRIOR_CASES = -2.0, 0.3
 """Before any evidence, interpolation and the nearest values count for less than an expert."""
 _POOLED_CASES = 0.6
-"""How firmly a series' own constants are held near those of all: noise against their differences."""
+"""How firmly a series' own constants are held near those of all: noise against bias."""
 _CASES_FOR_CONSTANTS = 6000
 _SOFTNESS = 0.25
 _FARTHEST_FEATURE = 6.0

@@ -91,7 +91,8 @@ class Runs:
         chosen = rng.integers(len(sizes), size=max(1, int(wanted + rng.random())))
         copy = np.repeat(np.arange(len(chosen)), sizes[chosen])
         runs = np.arange(len(copy)) + (np.cumsum(sizes)[chosen] - np.cumsum(sizes[chosen]))[copy]
-        lengths, starts = lengths[runs], rng.integers(len(layout), size=len(chosen))[copy]
+        lengths = lengths[runs]
+        starts: Ints = rng.integers(len(layout), size=len(chosen))[copy]
         groups = layout.groups[starts]
         if period is not None:
             cycles = np.rint((layout.time[starts] - self.times[runs]) / period)
@@ -122,7 +123,8 @@ class Holes:
 
     @classmethod
     def of(cls, gaps: Bools, layout: Layout) -> "Holes":
-        radii, lacking = [np.zeros(0)], [gaps[:, :0]]
+        radii: list[Floats] = [np.zeros(0)]
+        lacking = [gaps[:, :0]]
         stride = 1 + int(gaps.sum()) // _MOST_GAPS_LOOKED_AT
         for own in gaps:
             rows = np.flatnonzero(own)[::stride]
@@ -205,7 +207,7 @@ def like_the_gaps(rows: Ints, found: Ints, wanted: Floats, rng: np.random.Genera
     apart = np.abs(np.arange(_STRATA)[:, None] // 3 - present // 3) + np.abs(
         np.arange(_STRATA)[:, None] % 3 - present % 3
     )
-    wanted = np.bincount(present[apart.argmin(axis=1)], wanted, _STRATA)
+    wanted = np.bincount(present[apart.argmin(axis=1)], wanted, _STRATA).astype(float)
     ratios = wanted / np.maximum(counts, 1)
     # The scarcest tenth of what is wanted may fall short, rather than thin out all the rest.
     rising = np.argsort(ratios)

@@ -104,7 +104,7 @@ class Frame:
         if self.chart is not None:
             place = np.full((count, 2), np.nan) if structure.place is None else structure.place
             points = self.chart.points(place)
-        order = _order(table, [*([] if points is None else points.T[::-1]), time, groups])
+        order = _order(table, [*([] if points is None else points.T[::-1]), time, groups * 1.0])
         time, groups = time[order], groups[order]
         # A row whose group or time is unknown is a group of its own.
         groups = np.cumsum((np.diff(groups, prepend=-2) != 0) | (groups < 0)) - 1

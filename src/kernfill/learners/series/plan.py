@@ -20,7 +20,7 @@ _SMOOTH = 0.5
 """Where neighbours explain this share of a typical column, the table is a series or a surface."""
 _USEFUL, _VERY_USEFUL = 0.04, 0.25
 """Otherwise they must explain this share of what the other columns leave: on average, or of one."""
-_BYTES_A_CELL = 220
+_BYTES_A_CELL, _BYTES_A_CASE = 220, 1200
 
 
 @dataclass(frozen=True)
@@ -84,17 +84,11 @@ def refusal(table: Table, settings: Settings) -> str | None:
 
 
 def memory(table: Table, settings: Settings, resources: Resources) -> int:
-    series = sum(min(space.size, 12) for space in table.spaces)
-    own = (
-        _BYTES_A_CELL * len(table.codes) * (series + 2) + 1000 * _BUDGETS[settings.effort].examples
-    )
-    own = min(own, 20_000 * len(table.codes) * series)
-    return max(
-        own,
-        tabular.memory_needed(table, settings, resources.memory)
-        if not table.structure.declared
-        else 0,
-    )
+    cells = len(table.codes) * (2 + sum(min(space.size, 12) for space in table.spaces))
+    own = _BYTES_A_CELL * cells + _BYTES_A_CASE * min(budget_for(settings).examples, 3 * cells)
+    if table.structure.declared:
+        return own
+    return max(own, tabular.memory_needed(table, settings, resources.memory))
 
 
 def budget_for(settings: Settings) -> Budget:
@@ -129,7 +123,7 @@ def _dependence(table: Table, frame: Frame) -> Dependence:
     layout = frame.lay_out(table)
     layout = layout[stretches(np.arange(len(layout)), _PROBED_ROWS, 8)]
     channels = channels_of(table, layout)
-    gappy = np.isnan(table.codes).any(axis=0)
+    gappy = np.isnan(table.codes).sum(axis=0) > 0
     channels = tuple(sorted(channels, key=lambda own: not gappy[own.column])[:_PROBED_SERIES])
     if not channels:
         return Dependence(0, 0, 0)

@@ -110,7 +110,7 @@ class SeriesModel:
                 self.channels, values, layout, opinions, self.experts.periods, past_only
             )
             positions = np.argsort(layout.order)
-            has_row = ~gaps[:, list(members)].all(axis=1) | (not self.frame.along_time)
+            has_row = (np.sum(~gaps[:, list(members)], axis=1) > 0) | (not layout.along_time)
 
         def of_column(column: int) -> Estimate:
             own, space = np.flatnonzero(gaps[:, column]), rows.spaces[column]

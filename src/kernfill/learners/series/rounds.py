@@ -147,7 +147,7 @@ class Rounds:
             for channel, own in zip(self.channels, positions, strict=True)
         ]
         # Cells of one outage, and the same cell in two rounds, must share a block.
-        blocks = np.arange(len(layout)) * _BLOCKS // len(layout)
+        blocks: Ints = np.arange(len(layout)) * _BLOCKS // len(layout)
         if len(layout.bounds) > 4 * _BLOCKS:
             blocks = layout.groups % _BLOCKS
         gate, *answers = fit_gate(

@@ -154,7 +154,7 @@ class Profile(Smoother):
             first, last = np.quantile(layout.time, [0.001, 0.999])
             count = int(np.clip(np.rint(last - first) + 1, 2, _MOST_PHASES))
             knots = np.linspace(first, max(last, first + 1), count)
-            bins = np.rint(np.interp(layout.time, knots, np.arange(count))).astype(np.intp)
+            bins: Ints = np.rint(np.interp(layout.time, knots, np.arange(count))).astype(np.intp)
             halves = layout.groups % 2
         else:
             bins, count = phases(layout.time, period)
@@ -167,7 +167,7 @@ class Profile(Smoother):
             for _ in range(2):
                 level = _level(np.where(seen, series - own[bins], 0), seen, layout, period)
                 cells = (halves * count + bins)[seen]
-                sums = np.bincount(cells, (series - level)[seen], 2 * count).reshape(2, count)
+                sums = np.bincount(cells, (series - level)[seen], 2 * count).reshape(2, count) * 1.0
                 counts = np.bincount(cells, minlength=2 * count).reshape(2, count)
                 own[:] = _cross_validated_means(
                     sums, counts, "nearest" if period is None else "wrap"

@@ -156,7 +156,9 @@ class StationsModel:
         rest = self.stacked.estimate_related(rows, wanted & ~served, resources, past_only=past_only)
         estimates = []
         for column, own in enumerate(rest):
-            parts = [(np.flatnonzero((wanted & ~served)[:, column]), own)]
+            parts: list[tuple[Ints, Estimate]] = [
+                (np.flatnonzero((wanted & ~served)[:, column]), own)
+            ]
             parts += [
                 (members, wide[at][places])
                 for at, members, places in unstacked.picks(served, column)

@@ -12,11 +12,14 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.storable import stored
+
+_Blocks = NDArray[np.complex64]
 
 _WINDOW = 0.15
 """A series' power is averaged over this share of the frequency on each side: noise against blur."""
@@ -120,7 +123,7 @@ class _Circulant:
         return np.where(gaps, 0, self.precision(completed) / own)
 
     @cached_property
-    def _flattened(self) -> tuple[Floats, Floats]:
+    def _flattened(self) -> tuple[Floats, _Blocks]:
         """The preconditioner. The kernel itself would be exact for one endless blackout, and the
         identity for lone cells; this lies halfway, and does well on any mixture of the two."""
         noise = _FLATTENING * self._inverse.real * np.eye(len(self._scale))
@@ -158,7 +161,7 @@ class _Circulant:
         return free + self.posterior_mean(completed - free, gaps, _DRAW_ITERATIONS)
 
     def _product(
-        self, values: Floats, before: Floats | int, blocks: Floats, after: Floats
+        self, values: Floats, before: Floats | int, blocks: _Blocks, after: Floats
     ) -> Floats:
         waves = fft.rfft(values)
         waves *= before
