@@ -117,7 +117,7 @@ def test_with_past_only_later_rows_change_no_fill():
 def test_the_order_of_rows_and_columns_changes_nothing():
     table, _ = sensors(90)
     table.structure.time[50] = 49
-    order = np.random.default_rng(0).permutation(150)
+    order = np.random.default_rng(0).permutation(90)
     other = rows_of(table, order)
     other = replace(
         other, names=table.names[::-1], spaces=table.spaces[::-1], codes=other.codes[:, ::-1]

@@ -17,7 +17,6 @@ _HARMONICS = 48
 _PEAKS = 6
 _PRICE_OF_A_HARMONIC = 1.2
 """In log likelihood. Noise gains 0.58 at each harmonic."""
-_NEARLY = 0.4
 _LONGEST_LAG = 200
 _LEAST_LEAD = 0.2
 
@@ -54,14 +53,7 @@ def find_periods(values: Floats, layout: Layout, days_a_step: float | None) -> t
         ]
         if not scored:
             break
-        best, period = max(scored)
-        # A week holds all the lines of a day, and a few more; yet the day is the main season.
-        parts = [
-            (score, part)
-            for score, part in scored
-            if score >= _NEARLY * best and period > 4.5 * part and _divides(part, period)
-        ]
-        period = max(parts)[1] if parts else period
+        period = _main_period(scored)
         found.append(
             round(period) if abs(period - round(period)) * steps / period < 0.3 else period
         )
@@ -137,8 +129,21 @@ def _excess_power(values: Floats, layout: Layout) -> tuple[Floats, int]:
     return excess, steps
 
 
-def _divides(part: float, whole: float) -> bool:
-    return abs(whole / part - round(whole / part)) < 0.02
+def _main_period(scored: list[tuple[float, float]]) -> float:
+    """The best of these (score, period), or a part of it that holds most of its lines.
+
+    A week has all the lines of a day and a few more, yet the day is the main season. Half a day,
+    though, must be nearly as good as the day.
+    """
+    best, whole = max(scored)
+    parts = [
+        (score, part)
+        for score, part in scored
+        if (times := whole / part) > 1.5
+        and abs(times - round(times)) < 0.03
+        and score >= best * (0.4 if times > 4.5 else 0.85)
+    ]
+    return _main_period(parts) if parts else whole
 
 
 def _peaks(gains: Floats, lowest: float) -> list[int]:
