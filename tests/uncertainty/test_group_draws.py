@@ -12,7 +12,8 @@ from kernfill.learners.multilevel import Multilevel
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import calibrate
-from kernfill.uncertainty.chained.dropout import outlasts, with_dropout
+from kernfill.uncertainty.chained.dropout import outlasts
+from kernfill.uncertainty.chained.flat import draw_flat
 from kernfill.uncertainty.draws import DrawRequest
 from kernfill.uncertainty.group_draws import draw_groups
 from kernfill.uncertainty.reference import jump_to_reference
@@ -138,7 +139,7 @@ def trial_draws(form):
         copies, outcomes = drawn(table, 10), (..., 0)
     else:
         table = wide_table(form.split())
-        copies, outcomes = with_dropout(noise, request_for(table, 10)), (..., slice(4))
+        copies, outcomes = draw_flat(noise, request_for(table, 10)), (..., slice(4))
     request = request_for(table, 10, reference=(table.names.index("arm"), 0.0))
     jumped = jump_to_reference(request, list(copies))
     return [np.array(own)[outcomes].reshape(10, -1, 4) for own in (copies, jumped)]

@@ -16,6 +16,7 @@ from kernfill.learners.multilevel.predictor import MultilevelModel
 from kernfill.numerics.linalg.nested import Nest
 from kernfill.numerics.parallel import blas_threads
 from kernfill.uncertainty.chained.chain import Chain, Columns, many_labels
+from kernfill.uncertainty.chained.weights import survey_weights
 from kernfill.uncertainty.draws import DrawRequest, draw_table
 
 _FEWEST_AT_A_VISIT = 25
@@ -55,7 +56,8 @@ def draw_groups(predictor: MultilevelModel, request: DrawRequest) -> list[Floats
 class _Sampler:
     def __init__(self, rows: Grouped, table: Table, design: Design, order: Ints):
         self.rows, self.order = rows, order
-        self.columns = Columns([table.spaces[column] for column in order], design.levels[order])
+        spaces, weights = [table.spaces[column] for column in order], survey_weights(table)
+        self.columns = Columns(spaces, design.levels[order], weights[order])
         self.subjects = _Subjects.of(rows, table, design, order)
         self.by_row: Chain | None = None
 
@@ -105,7 +107,8 @@ class _Subjects:
         )
         remote = (visit != visit[:, None]) & (column != column[:, None])
         remote &= np.outer(visit, visit) > 0
-        columns = Columns([table.spaces[at] for at in column], levels, remote)
+        weights = survey_weights(table)[column] & (visit == 0)
+        columns = Columns([table.spaces[at] for at in column], levels, weights, remote)
         return cls((cells[0], cells[1]), places, Chain(subjects, columns, whole_units=True))
 
     def copy(self, codes: Floats, rng: np.random.Generator) -> Floats:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.spaces import Scalar
+from kernfill.data.spaces import Ratio, Scalar
 from kernfill.storable import stored
 
 MOST_LABELS = 12
 """Rarer labels share one indicator. Each costs a row and a column of every covariance."""
 _SKEWED = 1.5
+_LARGEST_LOGARITHM = 700
 _FARTHEST = 1e3
 """In standard deviations: a wild value in a later file must not overflow its group's sums."""
 
@@ -26,7 +27,8 @@ class Variables:
     labels: Floats
     """The label that it indicates; NaN for a number. The commonest label has no indicator."""
     offsets: Floats
-    """For a skewed number, what is added before its logarithm is taken; else NaN."""
+    """For a skewed number, what is added before its logarithm is taken. Infinite where the code
+    is a logarithm, and the variable the number itself. Else NaN."""
     centres: Floats
     scales: Floats
 
@@ -42,9 +44,24 @@ class Variables:
                 for at in np.argsort(-counts, kind="stable")[1:MOST_LABELS]:
                     found.append((column, values[at], np.nan, counts[at] / len(seen), 0.5))
             else:
-                offset = _log_offset(seen) if logs else np.nan
+                offset = _log_offset(seen) if logs and not isinstance(space, Ratio) else np.nan
                 line = seen if np.isnan(offset) else np.log(seen + offset)
                 found.append((column, np.nan, offset, *_centre_and_scale(line)))
+        columns, *others = np.array(found, dtype=float).reshape(-1, 5).T
+        return cls(columns.astype(np.intp), *others)
+
+    @classmethod
+    def on_both_scales(cls, codes: Floats, spaces: Sequence[Scalar], always: Bools) -> "Variables":
+        """Skewed numbers, and the columns `always`, both as they are and as logarithms."""
+        plain = cls.of(codes, spaces, logs=False)
+        found = list(zip(*plain._fields, strict=True))
+        for column in plain.columns[np.isnan(plain.labels)]:
+            seen = codes[~np.isnan(codes[:, column]), column]
+            if isinstance(spaces[column], Ratio):
+                line = np.exp(np.minimum(seen, _LARGEST_LOGARITHM))
+                found.append((column, np.nan, np.inf, *_centre_and_scale(line)))
+            elif np.isfinite(offset := _offset(seen) if always[column] else _log_offset(seen)):
+                found.append((column, np.nan, offset, *_centre_and_scale(np.log(seen + offset))))
         columns, *others = np.array(found, dtype=float).reshape(-1, 5).T
         return cls(columns.astype(np.intp), *others)
 
@@ -53,9 +70,6 @@ class Variables:
 
     def __getitem__(self, chosen: Ints | Bools) -> "Variables":
         return Variables(*(field[chosen] for field in self._fields))
-
-    def beside(self, others: "Variables") -> "Variables":
-        return Variables(*map(np.append, self._fields, others._fields))
 
     @property
     def _fields(self) -> tuple[Any, ...]:
@@ -68,7 +82,8 @@ class Variables:
     def standardised(self, codes: Floats) -> Floats:
         """From codes whose last axis has an entry for each variable, or one for them all."""
         values = np.where(np.isnan(self.labels) | np.isnan(codes), codes, codes == self.labels)
-        logged = ~np.isnan(self.offsets)
+        logged, raised = np.isfinite(self.offsets), np.isinf(self.offsets)
+        values[..., raised] = np.exp(np.minimum(values[..., raised], _LARGEST_LOGARITHM))
         floors = np.exp(self.centres[logged] - 6 * self.scales[logged])
         values[..., logged] = np.log(np.maximum(values[..., logged] + self.offsets[logged], floors))
         with np.errstate(over="ignore"):
@@ -106,9 +121,13 @@ def _skew(numbers: Floats) -> float:
     return float(np.mean(((numbers - centre) / scale) ** 3))
 
 
+def _offset(seen: Floats) -> float:
+    return 0.0 if seen.min() > 0 else float(np.quantile(seen[seen > 0], 0.1))
+
+
 def _log_offset(seen: Floats) -> float:
     """Sizes and incomes differ between groups by a factor, which a logarithm makes an effect."""
     if seen.min() < 0 or (skew := _skew(seen)) < _SKEWED:
         return np.nan
-    offset = 0.0 if seen.min() > 0 else float(np.quantile(seen[seen > 0], 0.1))
+    offset = _offset(seen)
     return offset if abs(_skew(np.log(seen + offset))) < skew / 2 else np.nan

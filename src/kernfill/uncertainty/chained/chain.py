@@ -27,6 +27,8 @@ class Columns:
     spaces: Sequence[Scalar]
     levels: Ints
     """The level at which each is constant; else the depth."""
+    weights: Bools
+    """Whether each is a survey weight."""
     remote: Bools | None = None
     """(columns, columns): pairs that are different measurements at different visits."""
 
@@ -47,7 +49,8 @@ class Chain:
         trailing[:, order[-1]] = True
         self.inner, self.trailing = self.gaps & ~trailing, self.gaps & trailing
         self.sweeps = _SWEEPS if self.inner.any() else 0
-        self.variables = _with_plain_numbers(rows.codes, columns.spaces)
+        # An analyst may use a skewed predictor on either scale.
+        self.variables = Variables.on_both_scales(rows.codes, columns.spaces, columns.weights)
         self.conditionals: dict[tuple[int, bool], Conditional] = {}
 
     def copy(self, codes: Floats, rng: np.random.Generator) -> Floats:
@@ -85,7 +88,8 @@ class Chain:
         far = (
             np.zeros(len(variables), bool) if remote is None else remote[column, variables.columns]
         )
-        return Offer(variables, self.columns.levels[variables.columns], far)
+        levels, weights = self.columns.levels, self.columns.weights
+        return Offer(variables, levels[variables.columns], far, weights[variables.columns])
 
 
 def many_labels(table: Table) -> Bools:
@@ -96,9 +100,3 @@ def many_labels(table: Table) -> Bools:
         counts = np.sort(np.bincount(codes[~np.isnan(codes)].astype(np.intp)))
         found[column] = counts[:-MOST_LABELS].sum() > _RARE_SHARE * counts.sum()
     return found
-
-
-def _with_plain_numbers(codes: Floats, spaces: Sequence[Scalar]) -> Variables:
-    """A skewed number is offered as it is and as a logarithm, since an analyst may use either."""
-    plain, logged = (Variables.of(codes, spaces, logs=logs) for logs in (False, True))
-    return plain.beside(logged[~np.isnan(logged.offsets)])

@@ -98,22 +98,26 @@ class _Regression:
         probit, (fixed, random) = self.chain.probit, self.terms.design(rows)
         steps = -(-_STEPS_A_COPY[probit] // sweeps) if self.warm else _BURN_IN[probit]
         self.warm = True
-        self.chain.advance(fixed, random, self.response, steps, rng)
+        spreads = np.ones((1, 1)) if probit else self.terms.spreads[:, None]
+        response = self.response / spreads[:, 0]
+        self.chain.advance(fixed / spreads, random / spreads, response, steps, rng)
         return self.chain.predict(fixed, random)
 
     def errors(self, means: Floats, wanted: Bools, rng: np.random.Generator) -> Floats:
         seen, noise, count = self.chain.observed, self.chain.state.noise, int(wanted.sum())
+        sizes = noise * np.broadcast_to(self.terms.spreads, len(means))[wanted]
         if seen.sum() < _FEWEST_DONORS:
-            return noise * rng.standard_normal(count)
+            return sizes * rng.standard_normal(count)
         order = np.argsort(means[seen])
-        fitted, residuals = means[seen][order], (self.response - means)[seen][order]
+        fitted = means[seen][order]
+        residuals = ((self.response - means) / self.terms.spreads)[seen][order]
         width = max(_FEWEST_DONORS, len(order) // 8)
         starts = np.clip(fitted.searchsorted(means[wanted]) - width // 2, 0, len(order) - width)
         # The donors' own mean would undo the draw of the parameters, so it is taken off.
         sums = np.cumsum(np.append(0, residuals))
         errors = residuals[starts + rng.integers(width, size=count)]
         errors = errors - (sums[starts + width] - sums[starts]) / width
-        scaled: Floats = errors * noise / (residuals.std() * np.sqrt(1 - 1 / width) + 1e-300)
+        scaled: Floats = errors * sizes / (residuals.std() * np.sqrt(1 - 1 / width) + 1e-300)
         return scaled
 
 

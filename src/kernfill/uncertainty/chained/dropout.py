@@ -7,21 +7,12 @@ not describe it. Its cells are drawn forwards instead, each visit given the earl
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import bdtrc
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.table import Table
-from kernfill.learners.multilevel.layout import Grouped, with_fitted_rows
-from kernfill.numerics.parallel import blas_threads
-from kernfill.uncertainty.chained.chain import Chain, Columns, many_labels
-
-if TYPE_CHECKING:
-    from kernfill.uncertainty.draws import DrawRequest
 
 _NUMBERED = re.compile(r"(.*?)(\d+(?:\.\d+)?)(\D*)")
 _NESTED_SHARE = 0.75
@@ -30,31 +21,6 @@ _MOST_SHARED = 0.9
 """Of a later visit's gaps. Columns that share more go missing together, as a skipped page does."""
 _FEWEST_GAPS = 5
 _FALSE_ALARMS = 1e-3
-
-
-def with_dropout(
-    draw: Callable[["DrawRequest"], list[Floats]], request: "DrawRequest"
-) -> list[Floats]:
-    """Copies in which `draw` fills the other gaps, and those after a dropout follow from them."""
-    later = outlasts(np.isnan(request.fitted.codes))
-    visits = later.any(axis=0) | later.any(axis=1)
-    visits &= ~many_labels(request.fitted)
-    if not (request.wanted & visits).any():
-        return draw(request)
-    table, _ = with_fitted_rows(request.rows, request.fitted, visits=False)
-    gaps, asked = np.isnan(table.codes), request.rows.codes
-    after = gaps & visits & (~gaps * 1.0 @ later.T == 0)
-    rows, order = Grouped.of(table), np.argsort(np.array(table.names), kind="stable")
-    columns = Columns([table.spaces[at] for at in order], np.full(len(order), rows.depth))
-    others = replace(request, rows=table, wanted=gaps & ~after)
-    rng, chain, copies = np.random.default_rng([request.seed, 1]), None, []
-    for codes in draw(others) if others.wanted.any() else [table.codes] * request.count:
-        codes = codes[np.ix_(rows.origin, order)]
-        with blas_threads(1):
-            chain = chain or Chain(replace(rows, codes=codes), columns, whole_units=True)
-            drawn = chain.copy(codes, rng)[np.ix_(np.argsort(rows.origin), np.argsort(order))]
-        copies.append(np.where(request.wanted, drawn[: len(asked)], asked))
-    return copies
 
 
 def numbered_visits(names: tuple[str, ...]) -> list[tuple[Ints, Floats]]:

@@ -1,6 +1,7 @@
 """The terms of one regression: other columns, their group means, and products of two."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -21,6 +22,8 @@ _FARTHEST_FACTOR = 4.0
 _SLOPE_EVIDENCE = 0.5
 """In standard errors. A slope left out makes intervals too short; a needless one does no harm."""
 _FEWEST_FOR_SLOPES = 4
+_SIZE_ATTENUATION = 0.67
+"""The floor under a residual's size, which steadies its logarithm, flattens a slope by this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,8 @@ class Terms:
     """The positions of those whose slope differs between groups."""
     shrunk: Bools
     """For each column of the fixed design."""
+    spreads: Floats
+    """For each unit, or one for all: the size of its error, up to a common factor."""
 
     def design(self, rows: Grouped) -> tuple[Floats, Floats]:
         """The fixed and the random design, (units, terms), each starting with a constant."""
@@ -57,6 +62,8 @@ class Offer:
     """For each, the level at which it is constant."""
     remote: Bools
     """For each, whether it is another measurement at another visit, and so always shrunk."""
+    weights: Bools
+    """For each, whether it is a survey weight, on one scale or the other."""
 
     def terms(
         self, rows: Grouped, level: int, nest: Nest, response: Floats, information: float = 1.0
@@ -71,13 +78,16 @@ class Offer:
         chosen = np.concatenate([np.arange(len(self.levels)), *averaged])
         levels = np.repeat([level, *outer], [len(self.levels), *map(len, averaged)])
         none = np.zeros((0, 2), np.intp)
-        terms = Terms(level, self.variables[chosen], levels, none, none[:, 0], np.zeros(0, bool))
-        values, known = terms.design(rows)[0][seen, 1:], response[seen]
+        terms = Terms(
+            level, self.variables[chosen], levels, none, none[:, 0], np.zeros(0, bool), np.ones(1)
+        )
+        everywhere, known = terms.design(rows)[0][:, 1:], response[seen]
+        values, weights = everywhere[seen], self.weights[chosen] & (levels == level)
 
         # A column is preferred to any mean; and each, to those less correlated with the response.
         strength = np.abs(_unit(known) @ _unit(values))
         remote, extents = self.remote[chosen], np.minimum(levels, self.levels[chosen])
-        order = np.lexsort((-strength, levels < self.levels[chosen], remote))
+        order = np.lexsort((-strength, ~weights, levels < self.levels[chosen], remote))
         order = order[values.std(axis=0)[order] > 1e-9][:_MOST_TERMS]
         shrunk, nest = remote[order], Nest.of(nest.groups[seen])
         for at in range(level + 1):
@@ -85,10 +95,10 @@ class Offer:
             competing = ~shrunk & (extents[order] <= at)
             shrunk |= competing & (np.cumsum(competing) > max(units / _UNITS_A_TERM, 1))
 
-        values = values[:, order]
-        products = _chosen_products(values, known, ~shrunk, information)
+        values, weights = values[:, order], weights[order] & ~shrunk
+        products = _chosen_products(values, known, ~shrunk, weights, information)
         residuals = unexplained(np.hstack([values[:, ~shrunk], _products(values, products)]), known)
-        slopes = np.flatnonzero((extents[order] == level) & ~shrunk)
+        slopes = np.flatnonzero((extents[order] == level) & ~shrunk & ~weights)
         if nest.counts[-1] < _FEWEST_FOR_SLOPES:
             slopes = slopes[:0]
         evidence = _SLOPE_EVIDENCE if len(slopes) > 1 else -np.inf
@@ -99,6 +109,7 @@ class Offer:
             products=products,
             slopes=slopes[varying_slopes(residuals, values[:, slopes], nest, evidence)],
             shrunk=np.concatenate([[False], shrunk, np.zeros(len(products), bool)]),
+            spreads=_spreads(everywhere[:, order[weights]], residuals, seen),
         )
 
 
@@ -115,14 +126,30 @@ def _products(values: Floats, pairs: Ints) -> Floats:
     return factors[..., 0] * factors[..., 1]
 
 
-def _chosen_products(values: Floats, response: Floats, free: Bools, information: float) -> Ints:
-    """One by one, those that explain more than the best of so many would by luck."""
-    leading = np.flatnonzero(free)[:_MOST_PAIRED]
+def _spreads(weights: Floats, residuals: Floats, seen: Bools) -> Floats:
+    """From a regression of the residuals' sizes on the least skewed scale of the weights."""
+    if not weights.size:
+        return np.ones(1)
+    line = weights[:, np.argmin(np.abs(np.sum(_unit(weights) ** 3, axis=0)))]
+    sizes = np.abs(residuals) / (np.abs(residuals).mean() + 1e-300)
+    slope = np.polyfit(line[seen], np.log(sizes + 0.3), 1)[0] / _SIZE_ATTENUATION
+    spreads: Floats = np.exp(slope * np.clip(line, line[seen].min(), line[seen].max()))
+    return spreads
+
+
+def _chosen_products(
+    values: Floats, response: Floats, free: Bools, weights: Bools, information: float
+) -> Ints:
+    """A weight's with the leading others; then those that explain more than luck would."""
+    leading, most = np.flatnonzero(free)[:_MOST_PAIRED], int(information * len(values) // 25)
     pairs = leading[np.column_stack(np.triu_indices(len(leading)))]
-    left = unexplained(values[:, free], np.column_stack([_products(values, pairs), response]))
+    partners = np.flatnonzero(free & ~weights)[: min(_MOST_PRODUCTS, most // 2)]
+    forced = np.array([*product(np.flatnonzero(weights)[:2], partners)], np.intp).reshape(-1, 2)
+    given = np.hstack([values[:, free], _products(values, forced)])
+    left = unexplained(given, np.column_stack([_products(values, pairs), response]))
     products, residuals = left[:, :-1], left[:, -1]
     chosen: list[int] = []
-    while len(pairs) and len(chosen) < min(_MOST_PRODUCTS, information * len(values) // 25):
+    while len(pairs) and len(chosen) < min(_MOST_PRODUCTS, most - len(forced)):
         # A robust variance: with skewed columns, unequal spreads would pass for interactions.
         scores = (residuals @ products) ** 2 / (residuals**2 @ products**2 + 1e-6)
         if scores.max() < 3 + 2 * np.log(len(pairs)):
@@ -130,7 +157,7 @@ def _chosen_products(values: Floats, response: Floats, free: Bools, information:
         chosen.append(int(scores.argmax()))
         left = unexplained(products[:, chosen[-1:]], left)
         products, residuals = left[:, :-1], left[:, -1]
-    return pairs[chosen]
+    return np.vstack([forced, pairs[chosen]])
 
 
 def _unit(values: Floats) -> Floats:
