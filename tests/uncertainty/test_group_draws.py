@@ -2,22 +2,26 @@
 
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from kernfill.data.spaces import Binary, Categorical, Count, Real
+import kernfill as kf
+from kernfill.data.spaces import Binary, Categorical, Count, Ratio, Real
 from kernfill.errors import InputError
 from kernfill.learners.multilevel import Multilevel
+from kernfill.learners.multilevel.layout import Design, Grouped
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import calibrate
 from kernfill.uncertainty.chained.dropout import outlasts
 from kernfill.uncertainty.chained.flat import draw_flat
+from kernfill.uncertainty.chained.weights import survey_weights
 from kernfill.uncertainty.draws import DrawRequest
 from kernfill.uncertainty.group_draws import draw_groups
 from kernfill.uncertainty.reference import jump_to_reference
-from tests.grouped import long_table, rows_of, schools, table_of, trial, without
+from tests.grouped import long_table, patients, rows_of, schools, table_of, trial, without
 
 HERE = Resources()
 
@@ -31,8 +35,13 @@ def fit(table):
     return Multilevel().fit(table, np.isfinite(table.codes), Settings(effort="quick"), HERE)
 
 
+def design_of(table):
+    """All that these draws use of a fit, which a test below confirms."""
+    return SimpleNamespace(table=table, design=Design.of(Grouped.of(table)))
+
+
 def drawn(table, count):
-    return np.array(draw_groups(fit(table).predictor, request_for(table, count)))
+    return np.array(draw_groups(design_of(table), request_for(table, count)))
 
 
 @cache
@@ -42,7 +51,7 @@ def school_draws():
     given = without(
         full, score=luck[0], passed=luck[1], absences=luck[2], funds=school < 8, teacher=school > 25
     )
-    predictor = fit(given).predictor
+    predictor = design_of(given)
     return full, given, predictor, np.array(draw_groups(predictor, request_for(given, 4)))
 
 
@@ -187,6 +196,9 @@ def test_a_reference_that_cannot_be_compared_is_refused():
     copy = np.nan_to_num(table.codes)
     with pytest.raises(InputError, match="changes between a subject's visits"):
         jump_to_reference(request_for(table, 1, reference=(2, 0.0)), [copy])
+    untimed = replace(table, structure=replace(table.structure, time=None))
+    with pytest.raises(InputError, match="--time"):
+        jump_to_reference(request_for(untimed, 1, reference=(1, 0.0)), [copy])
     rows = np.flatnonzero(table.codes[:, 1] == 1)
     request = replace(request_for(rows_of(table, rows), 1), reference=(1, 0.0))
     with pytest.raises(InputError, match="fewer than 3 rows"):
@@ -198,3 +210,37 @@ def test_random_gaps_and_skipped_pages_are_not_dropout():
     assert not outlasts(rng.random((500, 6)) < np.linspace(0.05, 0.9, 6)).any()
     assert not outlasts((rng.random((500, 1)) < 0.3) | (rng.random((500, 4)) < 0.01)).any()
     assert outlasts(AFTER)[1:, 1:].tolist() == np.triu(np.ones((3, 3)), 1).tolist()
+
+
+@pytest.mark.parametrize("space", [Real(), Ratio()], ids=lambda own: own.kind)
+def test_rows_with_large_weights_get_their_own_level_slope_and_spread(space):
+    rng = np.random.default_rng(0)
+    size, x, errors = rng.normal(size=(3, 2000))
+    weight = np.exp(size)
+    mean = 0.5 * weight + 0.3 * size * x
+    columns = {"y": mean + np.exp(size / 3) * errors, "x": x, "weight": space.to_codes(weight)}
+    table = without(table_of(columns, spaces={"weight": space}), y=slice(None, None, 3))
+    copies = np.array(draw_flat(noise, request_for(table, 10)))
+    left = ((copies[:, :, 0] - mean) / np.exp(size / 3))[:, ::3][:, size[::3] > 1.3]
+    assert abs(left.mean()) < 0.2 and left.std() == pytest.approx(1, abs=0.2)
+
+
+def test_a_survey_weight_is_told_from_other_columns():
+    rng = np.random.default_rng(0)
+    uneven, body = np.exp(rng.normal(size=100)), rng.normal(75, 15, 100)
+    columns = {"WTMEC2YR": uneven, "sample_weight": uneven, "weight": body, "income": uneven}
+    assert survey_weights(table_of(columns)).tolist() == [True, True, False, False]
+
+
+@pytest.mark.filterwarnings("ignore::kernfill.KernfillWarning")
+def test_a_frame_is_drawn_by_its_groups_whatever_the_effort():
+    given = patients(30)[1]
+    quick, normal = (
+        kf.fit(given, group="patient", time="visit", effort=effort)
+        for effort in ("quick", "normal")
+    )
+    (copy,), (jumped,) = quick.sample(1), quick.sample(1, reference={"arm": "placebo"})
+    assert copy.equals(normal.sample(1)[0]) and not copy.isna().any().any()
+    assert (copy.groupby("patient").height.nunique() == 1).all()
+    moved = (copy != jumped).any(axis=1)
+    assert moved.any() and (given.arm[moved] == "drug").all()

@@ -19,7 +19,7 @@ from kernfill.data.table import Table
 from kernfill.errors import InputError
 from kernfill.learners.multilevel.layout import Design, Grouped
 from kernfill.learners.multilevel.variables import Variables
-from kernfill.uncertainty.chained.dropout import after_dropout
+from kernfill.uncertainty.chained.dropout import after_dropout, numbered_visits, outlasts
 from kernfill.uncertainty.chained.terms import unexplained
 from kernfill.uncertainty.draws import DrawRequest
 
@@ -84,7 +84,14 @@ def _check_arms(arms: Floats, compared: Floats, arm: str, column: str) -> None:
 def _visits(table: Table, given: Grouped, wanted: Bools, arm: int) -> tuple[list[_Visit], Ints]:
     """The visits, and the columns that the arm cannot have affected."""
     if table.structure.groups is None or table.structure.time is None:
-        after, baseline = after_dropout(table, np.isnan(given.codes))
+        gaps = np.isnan(given.codes)
+        wide = numbered_visits(table.names) or outlasts(gaps).any()
+        if table.structure.groups is not None and not wide:
+            raise InputError(
+                "jump to reference needs the order of the visits: name it with --time; "
+                "or, if each row is a subject, leave out the group with --no-guess group"
+            )
+        after, baseline = after_dropout(table, gaps)
         return [_Visit(np.arange(len(given)), after & wanted)], baseline
     design = Design.of(given)
     constant = design.levels < given.depth

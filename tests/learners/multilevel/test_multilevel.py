@@ -9,7 +9,7 @@ import pytest
 from kernfill.data.structure import Structure
 from kernfill.learners import tabular
 from kernfill.learners.multilevel import Multilevel
-from kernfill.learners.multilevel.layout import Design, Grouped
+from kernfill.learners.multilevel.layout import Design, Grouped, with_fitted_rows
 from kernfill.learners.settings import Settings
 from kernfill.model.file import read_model, write_model
 from kernfill.numerics.parallel import Resources
@@ -52,9 +52,19 @@ def test_a_slip_leaves_a_column_constant_but_a_rare_event_is_not_one():
     subject = np.repeat(np.arange(150), 4)
     height, event = np.random.default_rng(0).normal(size=150)[subject], np.zeros(600)
     height[0], event[[5, 100]] = 9, 1
-    once = np.where(np.arange(600) % 4, np.nan, height)
-    table = table_of({"height": height, "event": event, "once": once}, [subject])
-    assert Design.of(Grouped.of(table)).levels.tolist() == [0, 1, 0]
+    visit = np.arange(600) % 4
+    columns = {"height": height, "event": event}
+    columns |= {f"only at {at}": np.where(visit == at, height, np.nan) for at in (0, 3)}
+    table = table_of(columns, [subject], visit * 1.0)
+    assert Design.of(Grouped.of(table)).levels.tolist() == [0, 1, 0, 1]
+    sites = table_of({"size": subject // 50, "event": event}, [subject // 50])
+    assert Design.of(Grouped.of(sites)).levels.tolist() == [0, 1]
+
+
+def test_an_amended_table_is_not_counted_beside_the_fitted_one():
+    joined, positions = with_fitted_rows(FULL, GIVEN, visits=False)
+    assert len(joined.codes) == len(FULL.codes) and (positions == np.arange(len(SCHOOL))).all()
+    assert len(with_fitted_rows(schools(seed=1), GIVEN, visits=False)[0].codes) == 2 * len(SCHOOL)
 
 
 def test_group_slopes_beat_the_table_learner_and_the_held_out_error_is_honest():

@@ -127,7 +127,7 @@ def _notes(table: Table, design: Design, given: Grouped) -> list[Guess]:
     names = ", ".join(repr(table.names[column]) for column in constant)
     finding, reason = (
         f"each group gets one value of {names}",
-        "its rows agree wherever they have one",
+        "a group's rows agree wherever they have one",
     )
     return [Guess(finding, reason, notable=True)] * bool(names)
 

@@ -19,8 +19,10 @@ _PLACED_SHARE = 0.9
 """The rows that must have a visit of their own, for visits to be used at all."""
 _SLIPS = 0.02
 """A constant column may vary in this share of the groups in which it would vary by chance."""
-_LUCK = 4.0
-"""A column is constant only if chance would have made it vary in this many groups."""
+_LUCK = 5.0
+"""A column is constant only if the chance of such agreement has a logarithm below minus this."""
+_SAME_TABLE = 0.8
+"""The share of rows that must agree, place by place, for a table to be the fitted one, amended."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +112,7 @@ class Design:
     @classmethod
     def of(cls, rows: Grouped) -> "Design":
         levels = np.array([_level(codes, rows.nest) for codes in rows.codes.T])
+        levels[(levels == rows.depth) & _recorded_once(rows)] = rows.depth - 1
         unscheduled = np.zeros(len(levels), bool)
         subjects = rows.nest.counts[-1]
         times, counts = np.unique(rows.time[np.isfinite(rows.time)], return_counts=True)
@@ -188,8 +191,12 @@ def with_fitted_rows(rows: Table, fitted: Table, visits: bool) -> tuple[Table, I
     time = np.concatenate([times_of(rows), times_of(fitted)])
     codes = np.vstack([rows.codes, fitted.codes])
     content = np.column_stack([groups, time, codes])
-    if np.array_equal(content[:count], content[count:], equal_nan=True):
-        return rows, np.arange(count)
+    if count == len(fitted.codes):
+        # Rules, or the user, may have filled or emptied cells since the fit.
+        agree = ~(np.abs(content[:count] - content[count:]) > 0)
+        compared = np.isfinite(rows.codes + fitted.codes).any(axis=1)
+        if compared.any() and np.mean((same := agree.all(axis=1))[compared]) >= _SAME_TABLE:
+            return rows, np.where(same, np.arange(count), -1)
     new, old = np.split(_ranks(content), [count])
     positions = np.full(len(codes), -1)
     positions[old] = np.arange(len(old))
@@ -224,20 +231,27 @@ def _ranks(content: Floats) -> Ints:
 
 
 def _level(codes: Floats, nest: Nest) -> int:
-    """The outermost level at which agreement within groups is too complete to be luck.
-
-    A column that no group has twice, such as a height taken at the first visit, counts as constant.
-    """
+    """The outermost level at which agreement within groups is too complete to be luck."""
     seen = ~np.isnan(codes)
-    if not seen.any():
-        return len(nest.counts)
-    shares = np.unique(codes[seen], return_counts=True)[1] / seen.sum()
+    shares = np.unique(codes[seen], return_counts=True)[1] / max(seen.sum(), 1)
     shares, alike = np.unique(shares, return_counts=True)
     for level, groups in enumerate(nest.groups.T):
         sizes, frequency = np.unique(np.bincount(groups[seen]), return_counts=True)
-        by_chance = (1 - shares ** sizes[:, None] @ alike) @ (frequency * (sizes > 1))
+        sizes, frequency = sizes[sizes > 1], frequency[sizes > 1]
+        agreeing = np.maximum(shares ** sizes[:, None] @ alike, 1e-300)
         varying = len(np.unique(groups[seen & (codes != commonest(codes, groups)[groups])]))
-        unrepeated = sizes[-1] == 1 and level == len(nest.counts) - 1
-        if unrepeated or (by_chance >= _LUCK and varying <= _SLIPS * by_chance):
+        if (
+            -np.log(agreeing) @ frequency >= _LUCK
+            and varying <= _SLIPS * (1 - agreeing) @ frequency
+        ):
             return level
     return len(nest.counts)
+
+
+def _recorded_once(rows: Grouped) -> Bools:
+    """The columns that most groups have in one row, their first, and none in two: an entry form."""
+    seen = np.isfinite(rows.codes)
+    counts = rows.nest.sums(seen * 1.0)[np.bincount(rows.nest.leaves) > 1]
+    late = (rows.positions > 0) & np.isfinite(rows.time)
+    once = (counts.max(axis=0, initial=0) == 1) & (counts.sum(axis=0) > len(counts) / 2)
+    return np.asarray(once & (seen[late].sum(axis=0) <= (1 - _PLACED_SHARE) * seen.sum(axis=0)))

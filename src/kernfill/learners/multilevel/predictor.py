@@ -122,6 +122,7 @@ class MultilevelModel:
     ) -> Floats:
         """In the groups of the asked rows. One that is not stored is of an unseen row."""
         residuals = np.where(fitted >= 0, self.residuals[fitted, column], np.nan)
+        residuals += 0 * rows.codes[:, column]
         outermost, cells = rows.nest.groups[:, 0], np.zeros(rows.codes.shape, bool)
         lacking = np.isnan(residuals) & ~np.isnan(rows.codes[:, column])
         cells[:, column] = lacking = lacking & np.isin(outermost, outermost[asked])

@@ -18,7 +18,7 @@ _MOST_WEIGHTED_LABELS = 6
 
 
 def draw_flat(draw: Callable[[DrawRequest], list[Floats]], request: DrawRequest) -> list[Floats]:
-    """A chain draws the cells after a dropout, and those of a weighted survey; `draw` the others."""
+    """A chain draws the cells after a dropout and those of a weighted survey; `draw` the rest."""
     fitted, asked = request.fitted, request.rows.codes
     later, weights = outlasts(np.isnan(fitted.codes)), survey_weights(fitted)
     visits = (later.any(axis=0) | later.any(axis=1)) & ~many_labels(fitted)

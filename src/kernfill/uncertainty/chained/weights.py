@@ -24,7 +24,7 @@ _FEWEST_ROWS = 50
 
 
 def survey_weights(table: Table) -> Bools:
-    """For each column, whether it is named as a weight, and is complete, uneven and not negative."""
+    """The columns that are named as weights, and are complete, uneven and not negative."""
     found = np.zeros(len(table.names), bool)
     for column, (name, space) in enumerate(zip(table.names, table.spaces, strict=True)):
         if space.ordered and len(table.codes) >= _FEWEST_ROWS and _NAME.fullmatch(name):
