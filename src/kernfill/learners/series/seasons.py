@@ -44,6 +44,7 @@ def find_periods(values: Floats, layout: Layout, days_a_step: float | None) -> t
         # was searched for must score more than the best of as many accidents as there are steps.
         search = np.log(steps) + 5
         choices = [(own, 1.5, 3.0) for own in calendar]
+        choices += [(round(own / first) * first, 1.5, search) for first in found for own in free]
         choices += [(round(own), 1.25, search) for own in free]
         choices += [(_refined(gains, own), 1.0, search + 3) for own in free if own <= longest]
         scored = [
