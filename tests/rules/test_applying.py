@@ -157,3 +157,23 @@ def test_a_formula_reaches_a_count_beyond_those_seen():
     truth.loc[0] = [6, 6]
     truth["children"] = truth.girls + truth.boys
     assert fitted(truth.mask(truth == 12)).fill().equals(truth)
+
+
+def test_months_written_as_numbers_and_times_of_day_keep_their_order():
+    rng = np.random.default_rng(0)
+    start, came = rng.integers(60, size=150), rng.integers(7 * 60, 16 * 60, 150)
+    months, minutes = (
+        (start, start + rng.integers(4, size=150)),
+        (came, came + rng.integers(40, size=150)),
+    )
+    columns = [201801 + own // 12 * 100 + own % 12 for own in months]
+    columns += [[f"{at // 60:02}:{at % 60:02}" for at in own] for own in minutes]
+    names = ["start_month", "end_month", "arrival_time", "departure_time"]
+    model = fitted(
+        with_gaps(dict(zip(names, columns, strict=True)), 0.3), rules="arrival_time >= '7:00'"
+    )
+    for copy in completions(model):
+        assert (copy.start_month <= copy.end_month).all()
+        assert (copy.end_month % 100).between(1, 12).all()
+        assert (copy.arrival_time <= copy.departure_time).all()
+        assert copy.arrival_time.min() >= "07:00"

@@ -73,7 +73,7 @@ def test_a_gap_meets_a_condition_only_if_any_value_would():
         (["a + town = 3"], "holds labels"),
         (["town < 'Rye'"], "have no order"),
         (["seen < 5"], "holds dates"),
-        (["seen < a"], "a date with a number"),
+        (["seen < a"], "with another kind of value"),
         (["a + b"], "a comparison such as"),
         (["a = (b + c"], r"'\)' is expected where the end stands"),
         (["if a > 0 b = 1"], "':' is expected"),

@@ -224,7 +224,7 @@ class _Parser:
         if variable.coding.labels is not None:
             return Cell(column)
         if self.rounded:
-            share = 0.0 if variable.dated else _SINGLE_PRECISION
+            share = 0.0 if variable.scale else _SINGLE_PRECISION
             return Cell(column, variable.precision * _HALF, share)
         rounding = variable.step or min(variable.precision, 1.0)
         return replace(self.exact_cell(column), rounding=rounding * _HALF)
@@ -299,8 +299,13 @@ class _Parser:
                 raise RuleError(f"{variable.name!r} has no label {given!r}: {known}")
             return float(variable.values(np.array([position]))[0])
         try:
+            if variable.scale == "clock" and ":" in str(given):
+                return float(np.datetime64(f"1970-01-01T{given:0>5}", "s").astype(np.int64))
             if not variable.dated:
-                return constant(float(given)).constant
+                number = np.array(constant(float(given)).constant)
+                if variable.scale:
+                    number = variable.values(variable.coding.to_codes(number))
+                return float(number)
             if isinstance(given, str) and given[:1].isdigit():
                 return float(np.datetime64(given, "us").astype(np.int64) / 86_400e6)
         except ValueError:
@@ -324,8 +329,8 @@ class _Parser:
                 raise RuleError(f"{variable.name!r} holds labels: compare it with one of them")
             if sign in ("<", "<="):
                 self.check_ordered(column)
-        if len(lone) == 2 and variables[0].dated != variables[1].dated:
-            raise RuleError("it compares a date with a number: subtract another date first")
+        if len(lone) == 2 and variables[0].scale != variables[1].scale:
+            raise RuleError("it compares a date or a time with another kind of value: mend it")
 
 
 def _joined(parts: list[Condition], *, every: bool) -> Condition:

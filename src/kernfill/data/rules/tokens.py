@@ -77,4 +77,6 @@ def written_value(variable: Variable, value: float) -> str:
         return "'" + str(label).replace("'", "''") + "'"
     if variable.dated:
         return f"'{np.datetime64(round(value * 86_400), 's')}'".replace("T00:00:00", "")
+    if variable.scale:
+        value = float(variable.coding.to_values(variable.codes(np.array(value))))
     return written_number(value)

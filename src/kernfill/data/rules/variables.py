@@ -1,6 +1,6 @@
 """A column as rules see it: its values in the user's units, and which of them are legal."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
-from kernfill.data.spaces import Date, Number, Ordinal, Ratio
+from kernfill.data.spaces import Angle, Clock, Date, DateNumber, Number, Ordinal, Ratio
 
 _GRID_NOISE = 1e-5
 """The share of a step by which floating point may miss a legal value."""
@@ -18,7 +18,8 @@ _ENOUGH_VALUES = 10
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """Labels count as the numbers that they are, or else as their positions."""
+    """Labels count as the numbers that they are, or else as their positions. A date written as a
+    number counts in days or months, and a time of day in seconds."""
 
     coding: Coding
     precision: float = 0.0
@@ -33,6 +34,19 @@ class Variable:
     @property
     def dated(self) -> bool:
         return self.coding.holds == "date"
+
+    @property
+    def scale(self) -> Hashable:
+        """Equal for columns that can be compared; None for plain numbers."""
+        space = self.coding.space
+        if isinstance(space, DateNumber):
+            return "months" if space.monthly else "days"
+        return "days" if self.dated else None if space.arithmetic else space.kind
+
+    @property
+    def linear(self) -> bool:
+        """Whether more and less mean something, as they do within a day but not on a compass."""
+        return not self.coding.space.circular or isinstance(self.coding.space, Clock)
 
     @property
     def ordered(self) -> bool:
@@ -65,8 +79,8 @@ class Variable:
         if (points := space.points if isinstance(space, Ordinal) else self.points) is not None:
             whole = bool(np.all(points == np.rint(points)))
             return 1.0 if whole else self.coding.step or 0.0
-        if isinstance(space, Date):
-            return space.step
+        if isinstance(space, Date | Angle):
+            return 60.0 if isinstance(space, Clock) and space.as_hhmm else space.step
         return 1.0 if isinstance(space, Number) and space.discrete else self.coding.step or 0.0
 
     @cached_property
@@ -75,10 +89,18 @@ class Variable:
             return self.reach
         if self.points is not None:
             return float(self.points.min()), float(self.points.max())
+        if isinstance(space := self.coding.space, Angle):
+            return space.low, space.high - (space.step or 1e-9 * space.turn)
+        if isinstance(space, DateNumber):
+            return space.bounds
         low, high = self.inward(*np.array(self.coding.bounds))
         return self.step if np.isnan(self.codes(low)) else float(low), float(high)
 
     def values(self, codes: Floats) -> Floats:
+        if isinstance(space := self.coding.space, Angle):
+            return space.low + np.round(codes - space.low, 9) % space.turn
+        if isinstance(space, DateNumber):
+            return codes
         if self.ordered:
             values = self.coding.to_values(codes)
             return self._tidy(values) if isinstance(self.coding.space, Ratio) else values
@@ -86,6 +108,10 @@ class Variable:
         return np.append(self.points, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
 
     def codes(self, values: Floats) -> Floats:
+        if isinstance(space := self.coding.space, Angle):
+            return space.beside(values, np.asarray(space.cut + space.turn / 2))
+        if isinstance(space, DateNumber):
+            return values
         if self.ordered:
             return self.coding.to_codes(values)
         return np.where(np.isnan(values), np.nan, self.positions(values))
@@ -132,7 +158,7 @@ def measured_precision(variable: Variable, codes: Floats) -> float:
         return 0.0
     values = np.unique(variable.values(codes[~np.isnan(codes)]))
     largest = float(np.abs(values).max(initial=0))
-    if variable.dated or not 1e-30 < largest < 1e30:
+    if variable.scale or not 1e-30 < largest < 1e30:
         return variable.step
     single = np.array_equal(values.astype(np.float32), values) and (values % 1).any()
     noise = np.abs(values) * (1.2e-7 if single else 1e-13)

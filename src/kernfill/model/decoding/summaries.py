@@ -36,6 +36,8 @@ def restate(answers: Answers, rows: Ints, column: int, search: Search, values: F
     centre = search.aim[belief.places, search.system.columns.index(column)]
     shift = centre - belief.estimate
     answers.mean[at] = variable.codes(np.clip(mean + shift, floor, ceiling))
+    # An interval across the ends of a circle, such as midnight, is two ranges here: keep it all.
+    low, high = np.where(low > high, floor, low), np.where(low > high, ceiling, high)
     low, high = (
         np.clip(np.where(shift, variable.nearest(end + shift), end), floor, ceiling)
         for end in (low, high)

@@ -52,7 +52,7 @@ def find_formulas(observed: Observed) -> list[Rule]:
     columns = [at for at in observed.varying if observed.variables[at].summable]
     sizes = np.abs(np.nan_to_num(observed.values))
     extreme = ((sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST))).max(axis=0)
-    columns = [at for at in columns if not extreme[at]]
+    columns = [at for at in columns if not extreme[at] and observed.variables[at].linear]
     found: dict[tuple[int, ...], _Formula] = {}
     runs = list(panels(columns))
     for at, panel in enumerate(runs):
@@ -85,7 +85,7 @@ def _candidates(
     variables, values = [observed.variables[at] for at in panel], observed.values[:, panel]
     names, sizes = [written_name(variable) for variable in variables], np.abs(values)
     halves = np.array([variable.precision / 2 for variable in variables])
-    share = np.array([0 if own.dated or own.precision else 1e-6 for own in variables])
+    share = np.array([0 if own.scale or own.precision else 1e-6 for own in variables])
     plain = Terms(values, halves + share * sizes + 1e-9 * np.nanstd(values, axis=0))
     for terms, text in neighbouring_sums(plain, names):
         yield terms, [Spelling(text)]
@@ -93,7 +93,7 @@ def _candidates(
         return
     for terms in plain.dependent_sets():
         yield terms, sums(plain.complete(terms), [names[at] for at in terms])
-    amounts = np.flatnonzero([own.coding.labels is None and not own.dated for own in variables])
+    amounts = np.flatnonzero([own.coding.labels is None and not own.scale for own in variables])
     sizes = np.where(sizes > 0, sizes, np.nan)[:, amounts]
     logs = Terms(np.log(sizes), plain.rounding[:, amounts] / sizes)
     for terms in logs.dependent_sets() if len(amounts) > 1 else ():
@@ -137,7 +137,7 @@ def _is_no_accident(observed: Observed, formula: _Formula, among: int) -> bool:
         passing = where_possible(formula.equation, observed.opened, table)
         return float((passing.sum() + 1) / (_SHUFFLED_ROWS + 1))
 
-    dates = sum(observed.variables[column].dated for column in columns)
+    dates = sum(bool(observed.variables[column].scale) for column in columns)
     # A year follows from a date, but a date that followed from its year would always be in July.
     if complete.sum() < _FEWEST_ROWS or (fitted and dates == 1):
         return False

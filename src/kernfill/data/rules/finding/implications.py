@@ -125,7 +125,7 @@ def _common_values(values: Floats) -> Floats:
 def _is_gate(observed: Observed, column: int, value: float) -> bool:
     variable = observed.variables[column]
     short = variable.points is not None and len(variable.points) <= _LONGEST_SCALE
-    return not variable.dated and (variable.coding.labels is not None or short or value == 0)
+    return not variable.scale and (variable.coding.labels is not None or short or value == 0)
 
 
 def _value_rules(

@@ -21,7 +21,11 @@ they merely have different sizes."""
 def find_orders(observed: Observed, formulas: Sequence[frozenset[int]]) -> list[Rule]:
     """Without those that follow from others, or that lie within one of the `formulas`."""
     variables = observed.variables
-    columns = [at for at in observed.varying if variables[at].coding.labels is None]
+    columns = [
+        at
+        for at in observed.varying
+        if variables[at].coding.labels is None and variables[at].linear
+    ]
     needed, above = ENOUGH + pairs_among(len(columns)), dict[int, dict[int, float]]()
     for panel in panels(columns):
         some = observed.values[:_FIRST_LOOK, panel]
@@ -33,7 +37,7 @@ def find_orders(observed: Observed, formulas: Sequence[frozenset[int]]) -> list[
         cut = (seen * _LEAST_CROSSING / 2).astype(np.intp)
         bottom, top = (ranked[at, np.arange(len(panel))] for at in (cut, seen - 1 - cut))
         for low, high in panel[np.argwhere(~crossed & np.greater.outer(top, bottom))].tolist():
-            if low != high and variables[low].dated == variables[high].dated:
+            if low != high and variables[low].scale == variables[high].scale:
                 evidence = _evidence(observed.values[:, low], observed.values[:, high])
                 if evidence > needed:
                     above.setdefault(low, {})[high] = evidence

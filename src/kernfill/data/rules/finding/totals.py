@@ -18,7 +18,7 @@ def find_totals(observed: Observed) -> list[Rule]:
     time, sequence, rules = observed.structure.time, observed.sequence, []
     for column in observed.varying:
         variable = observed.variables[column]
-        if variable.coding.labels is not None:
+        if variable.coding.labels is not None or variable.coding.space.circular:
             continue
         values = variable.values(observed.codes[:, column])
         before = sequence.before(values)
