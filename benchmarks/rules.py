@@ -1,6 +1,6 @@
 """Rules: how often chance yields one, and what they find, change and cost on real tables.
 
-python -m benchmarks.rules [chance] [tables]
+python -m benchmarks.rules [chance] [tables] [times]
 """
 
 import sys
@@ -52,13 +52,6 @@ def rules_in(table: pd.DataFrame) -> Rules:
     return kf.Relation(table)._run.imputer.schema.rules
 
 
-def found(table: pd.DataFrame):
-    """The rules of a table, and the processor time that finding them took."""
-    run = kf.Relation(table)._run
-    again = partial(run.imputer.schema.with_rules, run.view, RuleOptions())
-    return run.imputer.schema.rules, cpu_seconds(again)
-
-
 def chance() -> None:
     lines = []
     for at, rows in enumerate(SIZES):
@@ -77,33 +70,42 @@ def written(model: kf.Model, table: pd.DataFrame) -> np.ndarray:
     return protocol.coded(pd.concat([table, model.fill()]))[0][len(table) :]
 
 
-def tables() -> None:
-    ours.compile_loops()
-    listed, lines = [], []
+def masked_tables():
     for name in protocol.TABLES:
         table = protocol.load(name)
-        hidden = protocol.hide(protocol.coded(table)[0], "random-20", 0)
-        rules, finding = found(table.mask(hidden))
+        yield name, table, protocol.hide(protocol.coded(table)[0], "random-20", 0)
+
+
+def tables() -> None:
+    listed, lines = [], []
+    for name, table, hidden in masked_tables():
+        model = ours.fit(table, hidden)
+        rules, both = model._saved.imputer.schema.rules, (without_rules(model), model)
         texts = "<br>".join(f"`{rule.text}`" for rule in rules.rules)
         listed.append((name, texts or "none", len(rules.pairings)))
-        start = time.process_time()
-        model = ours.fit(table, hidden)
-        filled = written(model, table)
-        seconds = time.process_time() - start
-        alone = without_rules(model)
-        errors = [ours.errors(table, hidden, own) for own in (written(alone, table), filled)]
-        means = [ours.errors(table, hidden, ours.fills(own, table))[0] for own in (alone, model)]
-        decoding = [cpu_seconds(own.fill) for own in (alone, model)]
-        cells = [
-            f"{before:.4f} → {after:.4f}" if before == before else ""
-            for before, after in (means, *zip(*errors, strict=True))
-        ]
-        shares = finding / seconds, max(decoding[1] - decoding[0], 0) / seconds
-        lines.append((name, *cells, *(f"{share:.1%}" for share in shares)))
+        errors = [ours.errors(table, hidden, written(own, table)) for own in both]
+        means = [ours.errors(table, hidden, ours.fills(own, table))[0] for own in both]
+        pairs = (means, *zip(*errors, strict=True))
+        lines.append((name, *("" if np.isnan(a) else f"{a:.4f} → {b:.4f}" for a, b in pairs)))
         print(*lines[-1], sep=" | ", flush=True)
     publish("rules-found", markdown_table(("Table", "Rules", "Pairings"), listed))
-    header = ("Table", "Numbers: `mean`", "Numbers: as written", "Labels", "Finding", "Applying")
+    header = ("Table", "Numbers: `mean`", "Numbers: as written", "Labels")
     publish("rules-errors", markdown_table(header, lines))
+
+
+def times() -> None:
+    ours.compile_loops()
+    lines = []
+    for name, table, hidden in masked_tables():
+        model, fitting = cpu_timed(partial(ours.fit, table, hidden))
+        run = model._own
+        finding = cpu_timed(partial(run.imputer.schema.with_rules, run.view, RuleOptions()))[1]
+        model.fill()
+        alone, together = (cpu_timed(own.fill)[1] for own in (without_rules(model), model))
+        shares = np.array([finding, max(together - alone, 0)]) / (fitting - finding + alone)
+        lines.append((name, *(f"{share:.1%}" for share in shares)))
+        print(*lines[-1], f"{fitting:.1f} s", sep=" | ", flush=True)
+    publish("rules-times", markdown_table(("Table", "Finding", "Applying"), lines))
 
 
 def without_rules(model: kf.Model) -> kf.Model:
@@ -114,13 +116,12 @@ def without_rules(model: kf.Model) -> kf.Model:
     return kf.Model(replace(model._saved, imputer=imputer), model._resources, run)
 
 
-def cpu_seconds(work) -> float:
+def cpu_timed(work):
     start = time.process_time()
-    work()
-    return time.process_time() - start
+    return work(), time.process_time() - start
 
 
 if __name__ == "__main__":
-    for part in (chance, tables):
+    for part in (chance, tables, times):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part()
