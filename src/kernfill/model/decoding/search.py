@@ -62,7 +62,9 @@ class Search:
         self.aim[cells] = inside(centre, spread, low, high, drawn=self.drawn)
         moot = ~may_be_zero | (unless_zero == belief.centre) | (column in self.first)
         self.unless_zero[cells] = np.where(moot, np.nan, unless_zero)
-        steps = np.log1p(spread / variable.step) if variable.step else 1_000
+        points = variable.points
+        step = variable.step if points is None else np.ptp(points) / max(len(points) - 1, 1)
+        steps = np.log1p(spread / step) if step else 1_000
         self.turn[cells] = -2 if column in self.first else steps
 
     def values(self) -> Floats:
