@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 from kernfill.io import read_sheet
 from tests.io.sheets import first_values, notable, read
 
+ARROW = int(pa.__version__.partition(".")[0])
 ROWS = 8
 UNITS = ("s", "ms", "us", "ns")
 LEAVES = [
@@ -116,8 +118,8 @@ def through_parquet(table):
 
 @pytest.mark.parametrize("array", list(columns()))
 def test_only_gaps_change(array):
-    if "run_end" in str(array.type)[1:] and int(pa.__version__.partition(".")[0]) < 27:
-        pytest.skip("older releases of Arrow abort on a run-end encoding inside another type")
+    if re.search("union|.run_end_encoded", str(array.type)) and ARROW < 27:
+        pytest.skip("older releases of Arrow mishandle unions and nested run-end encodings")
     table = pa.table({"x": [1.5, None] * (ROWS // 2), "z": array})
     sheet = read_sheet(table)
     check(sheet, table, sheet.filled(first_values(sheet)))

@@ -31,6 +31,13 @@ def test_only_the_values_of_gaps_change(encoding, ending):
     assert sheet.filled(first_values(sheet)[1:]) == FILLED.replace("\n", ending).encode(encoding)
 
 
+@pytest.mark.parametrize("records", ['{"a": 1}\n{"a": null}', '[{"a": 1}, {"a": null}]'])
+def test_comments_and_fences_round_the_records_stay(records):
+    text = f"```json\n// exported\n{records}\n```\n"
+    sheet = read(text)
+    assert sheet.filled(first_values(sheet)).decode() == text.replace("null", "1")
+
+
 def test_an_indented_array_stays_so():
     records = [{"a": 1, "ok": True, "t": "é"}, {"a": 2, "ok": None}]
     sheet = read(json.dumps(records, indent=2))

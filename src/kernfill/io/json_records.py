@@ -23,7 +23,8 @@ from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import File, Size
 
 _DECODER = json.JSONDecoder(strict=False)
-_BETWEEN = re.compile(r"[\s,:]*")
+_BETWEEN = re.compile(r"(?:[\s,:]++|(?://|#|```)[^\r\n]*+)*+")
+"""Between records, people also leave comments and the fences of Markdown."""
 
 
 class JsonText:
@@ -48,7 +49,7 @@ class JsonText:
             raise InputError(
                 f"{source}, line {self.line(at)}: this is not valid JSON ({cause}); mend it"
             ) from None
-        if text[at:].rstrip() != "]" * in_array:
+        if not text.startswith("]" * in_array, at) or _skip(text, at + in_array) < len(text):
             raise InputError(
                 f"{source}, line {self.line(at)}: a record in braces{', or ],' * in_array} must "
                 "come here; give an array of records, or one record a line"

@@ -61,7 +61,10 @@ def _instance(module: str, *classes: str) -> Callable[[object], bool]:
 
 
 def _is_json(head: bytes) -> object:
-    return re.match(rb'\s*(?:\[\s*)?\{\s*["}]', head.translate(None, b"\0\xef\xbb\xbf\xfe\xff"))
+    return re.match(
+        rb'(?:\s|(?://|#|```)[^\r\n]*+)*+(?:\[\s*)?\{\s*["}]',
+        head.translate(None, b"\0\xef\xbb\xbf\xfe\xff"),
+    )
 
 
 def is_grid(data: object) -> bool:
