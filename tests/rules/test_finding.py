@@ -132,3 +132,17 @@ def test_rules_are_found_across_a_wide_table(rng):
     table = pd.DataFrame(rng.uniform(1, 99, (210, 200)).round(1)).add_prefix("x")
     table["x150"] = (table.x141 * table.x147).round(2)
     assert rules_in(with_gaps(table, 0.05)) == ["x150 = x141 * x147"]
+
+
+def test_whole_weights_on_small_counts_are_found(rng):
+    table = pd.DataFrame({"won": rng.poisson(1.5, COUNT), "drawn": rng.poisson(1, COUNT)})
+    table["points"] = 3 * table.won + table.drawn
+    assert rules_in(with_gaps(table)) == ["points = 3 * won + drawn"]
+
+
+@pytest.mark.parametrize("text", ["y = a * b", "y = a + b", "y = a + b + small"])
+def test_a_small_column_is_in_a_formula_only_if_it_belongs_there(rng, text):
+    table = pd.DataFrame(rng.integers(10, 900, (COUNT, 2)), columns=["a", "b"])
+    table.insert(0, "small", rng.random(COUNT).round(2))
+    found = rules_in(with_gaps(table.eval(text)))
+    assert [sorted(rule.split()) for rule in found if " = " in rule] == [sorted(text.split())]

@@ -27,8 +27,9 @@ _LOOSE_CHANCE = 0.2
 coarse scale, "equal give or take a step" is no formula."""
 _FITTED_CHANCE = 0.06
 """Likewise for fitted numbers, with which any smooth trend is a line to within a coarse step."""
-_IDLE_CHANCE = 0.7
-"""If more rows than this pass with one term shuffled, that term hides within the rounding."""
+_IDLE_CHANCE = (0.98, 0.7)
+"""If more rows than this pass with one term shuffled, that term hides within the rounding: of the
+result, or of every term."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +143,11 @@ def _is_no_accident(observed: Observed, formula: _Formula, among: int) -> bool:
     if complete.sum() < _FEWEST_ROWS or (fitted and dates == 1):
         return False
     usual = chance(own[complete])
-    if usual > (_FITTED_CHANCE if fitted else _LOOSE_CHANCE if formula.rounded else 1):
+    point = {column: observed.values[complete, column] for column in columns}
+    exact = np.allclose(formula.equation.difference.at(point)[0], 0, atol=1e-9)
+    if usual > (
+        _FITTED_CHANCE if fitted and not exact else _LOOSE_CHANCE if formula.rounded else 1
+    ):
         return False
     # Fitted numbers can be bent through as many distinct points, however often those repeat.
     rows = len(np.unique(own[complete], axis=0)) - 3 * fitted if fitted else complete.sum()
@@ -154,10 +159,10 @@ def _is_no_accident(observed: Observed, formula: _Formula, among: int) -> bool:
     tried = 2 * np.log(among) if neighbours else log_choices(among, len(columns)) + len(columns)
     if evidence < ENOUGH + tried:
         return False
-    suspect = formula.rounded and formula.rank[3]
-    return not suspect or all(
-        chance(own[complete], at) < _IDLE_CHANCE for at in range(len(columns))
-    )
+    if exact or not any(sign in formula.spelling.text for sign in "*/("):
+        return True
+    idle = _IDLE_CHANCE[formula.rounded]
+    return all(chance(own[complete], at) < idle for at in range(len(columns)))
 
 
 def _independent(observed: Observed, formulas: Sequence[_Formula]) -> list[_Formula]:
@@ -184,8 +189,10 @@ def _independent(observed: Observed, formulas: Sequence[_Formula]) -> list[_Form
 
     kept: list[_Formula] = []
     for formula in formulas:
-        near = {column for own in kept for column in own.columns}
-        if near.issuperset(formula.columns):
+        terms, earlier = formula.equation.columns, [own.equation.columns for own in kept]
+        if formula.rounded and any(terms <= own or own <= terms for own in earlier):
+            continue  # The same formula, with a small term more or less.
+        if terms <= frozenset().union(*earlier):
             for _ in range(4):
                 misses, slopes = linearised(kept)
                 point = point - scales * np.linalg.lstsq(slopes, misses)[0]
