@@ -1,6 +1,7 @@
 """Values that are missing because they are low: `python -m benchmarks.low_values`."""
 
 import warnings
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ import kernfill as kf
 from benchmarks.common import DATA, markdown_table, publish
 
 SETS = ("ubilength", "naguider")
-SEEDS = (0, 1, 2)
+SEEDS = (0,)
+PROTEINS = 1_500
 HIDDEN = 0.2
 
 
@@ -39,6 +41,7 @@ def cases(name, seed):
     """Proteins seen in every sample, and all proteins, whose own gaps stay beside the hidden."""
     frame = intensities(name)
     for rows, truth in (("complete", frame.dropna()), ("all", frame)):
+        truth = truth.sample(min(len(truth), PROTEINS), random_state=seed)
         for hide in (by_threshold, by_rank):
             hidden = hide(truth.to_numpy(), np.random.default_rng(seed)) & truth.notna().to_numpy()
             # A search engine lists no protein that it never saw.
@@ -48,7 +51,9 @@ def cases(name, seed):
 
 def ours(given, **options):
     """Means and 90% intervals, each in the shape of the table."""
-    cells = kf.fit(given, **options).predict(level=0.9)
+    cells = kf.fit(given, time=False, group=False, place=False, rules=False, **options).predict(
+        level=0.9
+    )
     grids = np.full((3, *given.shape), np.nan)
     at = cells.row - 1, given.columns.get_indexer(cells.column)
     grids[:, at[0], at[1]] = cells[["value", "low", "high"]].to_numpy(float).T
@@ -77,13 +82,11 @@ def scores(truth, hidden, seed):
 
 def main():
     warnings.simplefilter("ignore", kf.KernfillWarning)
-    found = [
-        (name, rows, hide, *score)
-        for name in SETS
-        for seed in SEEDS
-        for rows, hide, truth, hidden in cases(name, seed)
-        for score in scores(truth, hidden, seed)
-    ]
+    found = []
+    for name, seed in product(SETS, SEEDS):
+        for rows, hide, truth, hidden in cases(name, seed):
+            found += [(name, rows, hide, *score) for score in scores(truth, hidden, seed)]
+            print(*found[-4:], sep="\n", flush=True)
     keys = ["Set", "Proteins", "Hidden by", "Method"]
     frame = pd.DataFrame(found, columns=[*keys, "RMSE", "Bias", "90% covers"])
     means = frame.groupby(keys, sort=False).mean().reset_index()

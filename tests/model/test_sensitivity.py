@@ -107,3 +107,19 @@ def test_under_a_rule_the_other_gaps_follow_the_shifted_one():
     model = kf.fit(frame, types=types, rules=["final = base + change"], effort="quick")
     (plain,), (shifted,) = model.sample(1), model.sample(1, shift={"change": 3})
     np.testing.assert_allclose((shifted - plain)[:20], np.tile([0, 3, 3], (20, 1)), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::kernfill.KernfillWarning")
+def test_a_patients_baseline_does_not_give_way_to_a_shift():
+    rng = np.random.default_rng(0)
+    patient, visit = np.divmod(np.arange(120), 3)
+    base = rng.integers(40, 60, 40)[patient]
+    change = rng.integers(-6, 6, 40)[patient] + rng.integers(-3, 3, 120)
+    frame = pd.DataFrame({"patient": patient, "visit": visit, "base": base, "change": change})
+    frame = frame.assign(final=base + change)[(visit < 2) | (patient > 11)]
+    model = kf.fit(
+        frame, group="patient", time="visit", rules=["final = base + change"], effort="quick"
+    )
+    (copy,) = model.sample(1, add_rows=True, shift={"change": 12})
+    assert len(copy) == 120 and (copy.groupby("patient").base.nunique() == 1).all()
+    assert (copy.final == copy.base + copy.change).all()

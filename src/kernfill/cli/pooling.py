@@ -71,7 +71,7 @@ def pool(file: str, flags: Flags) -> None:
     facts: dict[str, Any] = {"analysis": str(regression), "outcome": outcomes[0], "copies": count}
     facts["rows"] = sizes[0]
     if steps:
-        table = _tipping_table(tables, steps)
+        table = _tipping_table(tables, steps, flags["where"] or "")
         facts["tipping_points"] = points = _tipping_points(table)
         lines = [*_shown(table), "", *(_tipping_sentence(*own, level) for own in points.items())]
     else:
@@ -216,14 +216,18 @@ def _joint_tests(analyses: Sequence[Analysis]) -> pd.DataFrame:
     )
 
 
-def _tipping_table(tables: Sequence[pd.DataFrame], steps: Sequence[float]) -> pd.DataFrame:
-    """For each term that is tested, a row for each shift."""
+def _tipping_table(
+    tables: Sequence[pd.DataFrame], steps: Sequence[float], where: str
+) -> pd.DataFrame:
+    """A row for each shift and term: the terms of the columns in `where`, or else all."""
     first = tables[0]
     tested = [term for term in first.index[first.p_value.notna()] if term != "Intercept"]
+    words = re.findall(r"\w+", where)
+    named = [term for term in tested if any(_names(str(pooling.factor_of(term)), w) for w in words)]
     columns = ["estimate", "std_error", "low", "high", "p_value"]
     return pd.DataFrame(
         {"term": term, "shift": step, **table.loc[term, columns]}
-        for term in tested or first.index[:1]
+        for term in named or tested or first.index[:1]
         for step, table in zip(steps, tables, strict=True)
     )
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from kernfill.arrays import Bools, Floats
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import Coding
 from kernfill.data.column import Fill, Sheet
 from kernfill.data.declared import choices
@@ -93,7 +93,9 @@ class Departure:
         pairs = zip(decoded, copies, strict=True)
         whole = [np.where(np.isnan(own), drawn, own) for own, drawn in pairs]
         gaps = Decoder(decoder.spaces, left.gaps, lambda _: decoder.predict(left))
-        firm = replace(decoder, firm=frozenset(_deltas(self.shifts[0], codings)))
+        columns = list(_deltas(self.shifts[0], codings))
+        constant = _constant_in_groups(whole[0], left.structure.groups)
+        firm = replace(decoder, firm=frozenset([*columns, *constant]))
         shifted = self.shifted(whole, codings, gaps, seed, conditions)
         return (copy for own in shifted for copy in firm.draws(own, seed))
 
@@ -158,6 +160,15 @@ def key_columns(observed: Observations, cells: Cells) -> list[tuple[Coding, Floa
         )
         for axis, key in enumerate(observed.keys)
     ]
+
+
+def _constant_in_groups(codes: Floats, groups: Ints | None) -> list[int]:
+    """Columns such as a patient's baseline, which no rule may move in one row to make room."""
+    if groups is None:
+        return []
+    codes, own = codes[groups[:, -1] >= 0], groups[groups[:, -1] >= 0, -1]
+    _, first, inverse = np.unique(own, return_index=True, return_inverse=True)
+    return np.flatnonzero(~(np.abs(codes - codes[first[inverse]]) > 0).any(axis=0)).tolist()
 
 
 def _as_condition(sheet: Sheet, position: int) -> tuple[Coding, Floats]:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.coding import Coding
-from kernfill.data.column import Column, Fill, Ids
+from kernfill.data.column import Column, Fill, Ids, Sheet
 from kernfill.model.imputer import Run
 from kernfill.model.sensitivity import Drawn
 from kernfill.report import figures
@@ -44,7 +44,7 @@ def draws_section(run: Run, drawn: Drawn) -> DrawsSection:
     sheet, codings = run.sheet, {coding.name: coding for coding in run.imputer.codings}
     fills = sorted(drawn.copies[0], key=lambda fill: -len(fill.rows))
     by = _grouping(run, drawn)
-    ids = sheet.ids(list(sheet.names).index(by)) if by else None
+    ids = _groups(sheet, list(sheet.names).index(by)) if by else None
     shown = fills[:_MOST_COLUMNS]
     image = ""
     with matplotlib.rc_context(figures.STYLE):
@@ -80,6 +80,15 @@ def _grouping(run: Run, drawn: Drawn) -> str:
     return next((name for name in choices if name in gaps), "")
 
 
+def _groups(sheet: Sheet, position: int) -> Ids:
+    """Without the token of a gap, which is no group."""
+    ids = sheet.ids(position)
+    known = (ids.codes >= 0) & ~sheet.columns[position].gaps
+    used = np.unique(ids.codes[known])
+    names = tuple(ids.names[at] for at in used)
+    return Ids(np.where(known, np.searchsorted(used, ids.codes), -1), names, names)
+
+
 def _numbers(
     column: Column, coding: Coding | None, fills: Sequence[Fill]
 ) -> tuple[str, Floats, Floats]:
@@ -98,7 +107,13 @@ def _numbers(
 
 
 def _distributions(panel: Axes, title: str, observed: Floats, copies: Floats) -> None:
-    """Cumulative, which needs no bins and shows a handful of draws as well as thousands."""
+    """Shares of yes; or cumulative, which needs no bins and suits a few draws as well as many."""
+    seen = observed[np.isfinite(observed)]
+    if len(seen) and np.isin(seen, (0, 1)).all() and np.isin(copies, (0, 1)).all():
+        shares = [seen.mean(), *copies.mean(axis=1)]
+        panel.bar(range(len(shares)), shares, color=[OBSERVED, *[FILLED] * len(copies)])
+        panel.set(title=figures.shortened(title, 40), ylabel="share", xticks=[])
+        return
     for values, colour, width in [*((own, FILLED, 0.6) for own in copies), (observed, OBSERVED, 2)]:
         if len(values := values[np.isfinite(values)]):
             shares = np.linspace(0, 1, min(len(values), 400) + 1)
