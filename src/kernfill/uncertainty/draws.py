@@ -12,8 +12,15 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.spaces import Space, Vector
 from kernfill.data.table import Table
+from kernfill.data.text import Text
 from kernfill.errors import InputError
-from kernfill.learners.base import Estimate, HeldOut, RelationPredictor, TablePredictor
+from kernfill.learners.base import (
+    Estimate,
+    HeldOut,
+    RelationPredictor,
+    TablePredictor,
+    estimate_rows,
+)
 from kernfill.numerics.parallel import Resources, batches
 from kernfill.numerics.standardising import magnitude
 from kernfill.uncertainty.calibration import Calibration, cell_variance
@@ -71,9 +78,8 @@ def draw_table(predictor: Any, request: DrawRequest) -> list[Floats]:
 
     tilts = resources.map(tilt_of, range(len(calibrations)))
     rows = np.flatnonzero(wanted.any(axis=1))
-    work = partial(
-        _complete, predictor, calibrations, tilts, codes[rows], wanted[rows], resources.alone()
-    )
+    asked = codes[rows], wanted[rows], request.rows.texts_of(rows)
+    work = partial(_complete, predictor, calibrations, tilts, *asked, resources.alone())
     # Small copies share a task, since each call of the learner has a fixed cost.
     seeds = np.random.SeedSequence(request.seed).spawn(count)
     tasks = [seeds[batch] for batch in batches(count, _ROWS_PER_TASK // max(len(rows), 1))]
@@ -91,6 +97,7 @@ def _complete(
     tilts: Sequence[Tilt | None],
     codes: Floats,
     wanted: Bools,
+    texts: Sequence[Text],
     resources: Resources,
     seeds: Sequence[np.random.SeedSequence],
 ) -> list[Floats]:
@@ -101,7 +108,8 @@ def _complete(
     for current in range(rounds.max(initial=-1) + 1):
         rows = np.flatnonzero((rounds == current).any(axis=1))
         before, now = stack[rows], rounds[rows] == current
-        for column, estimate in enumerate(predictor.estimate(before, now, resources)):
+        read = [text[rows % len(codes)] for text in texts]
+        for column, estimate in enumerate(estimate_rows(predictor, before, now, read, resources)):
             places, tilt = np.flatnonzero(now[:, column]), tilts[column]
             copy_of = rows[places] // len(codes)
             for copy in np.unique(copy_of):

@@ -19,7 +19,7 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import in_listed_order, positions_among, swapped
 from kernfill.data.observations import Cells, Observations
 from kernfill.data.table import Table
-from kernfill.learners.base import Estimate, RelationPredictor, TablePredictor
+from kernfill.learners.base import Estimate, RelationPredictor, TablePredictor, estimate_rows
 from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import Calibration, cell_variance
 from kernfill.uncertainty.entity_errors import EntityPosterior, entity_posteriors, outer_sums
@@ -46,7 +46,7 @@ def suggest_table(
     resources: Resources,
 ) -> tuple[Ints, Ints, Floats]:
     """The rows, columns and gains of up to `count` of the `wanted` gaps, best first."""
-    estimates = predictor.estimate(table.codes, wanted, resources)
+    estimates = estimate_rows(predictor, table.codes, wanted, table.texts, resources)
     error, filled = np.zeros(wanted.shape), table.codes.copy()
     for column, (calibration, estimate) in enumerate(zip(calibrations, estimates, strict=True)):
         error[wanted[:, column], column] = calibration.uncertainty(estimate) ** 2
@@ -76,7 +76,8 @@ def suggest_table(
     cells = np.arange(len(copies)), np.repeat(columns, len(_TRIED))
     copies[cells], asked[cells] = tried.ravel(), False
     removed = np.zeros((len(rows), wanted.shape[1]))
-    for column, estimate in enumerate(predictor.estimate(copies, asked, resources)):
+    moved = estimate_rows(predictor, copies, asked, table.texts_of(each), resources)
+    for column, estimate in enumerate(moved):
         if len(estimate):
             answers = _standardised(calibrations[column], estimate)
             answers = answers.reshape(-1, len(_TRIED), answers.shape[1])
