@@ -5,10 +5,12 @@ from datetime import time, timedelta
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from kernfill.data.column import CLOCK, DURATION
 from kernfill.io import ReadOptions, read_sheet
-from tests.io.sheets import contents, days, fill_of, read_column
+from tests.io.sheets import contents, days, fill_of, first_values, read_column
 from tests.io.test_cells import written
 
 H, M = 3600, 60
@@ -94,6 +96,7 @@ def test_a_quantity_is_read_and_written_in_its_own_form(cells, unit, numbers, va
         ["1B", "2B", "3K"],
         ["1st", "2nd", "3rd", "4th"],
         ["120/80", "130/85", "110/70"],
+        ["1m85", "1m62", "2", "1m70", "1m91", "1m55"],
         ["1:2", "3:1", "0:0"],
         ["08:00", "12:00", "18:00"] * 10,
     ],
@@ -160,3 +163,16 @@ def test_a_frame_gets_objects_like_its_own(cells, value, fill):
         pd.DataFrame({"x": np.array([*cells, None], object)}, dtype=object), ReadOptions()
     )
     assert sheet.filled([fill_of(sheet, 0, value)]).x.tolist() == [*cells, fill]
+
+
+PIECES = ["1", "05", "59", "2020", "1.5", "1,2", ":", " ", "-", "/", "h", "m", "kg", "g", "K", "$"]
+PIECES += ["'", '"', " pm", " days ", "UN", "Q", "٣", "²", ".", "May", "<"]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map("".join), min_size=1))
+def test_any_cells_are_read_and_their_values_written(cells):
+    sheet = read_sheet(pd.DataFrame({"x": [*cells, None]}), ReadOptions())
+    assert sheet.filled(first_values(sheet)).x.notna().sum() >= len(cells)
+    again = read_sheet(pd.DataFrame({"x": cells[:1]}), ReadOptions(conventions=sheet.conventions))
+    assert len(again.columns[0].values) == 1

@@ -166,6 +166,10 @@ class Coding:
 
     def fill(self, position: int, column: Column, rows: Ints, codes: Floats) -> Fill:
         holds = self.holds if column.holds == "nothing" else column.holds
+        of_day = isinstance(self.space, Clock) and not self.space.as_hhmm
+        if of_day and column.holds == "nothing" and not column.unit:
+            # A frame's column of nothing but NaN shows no form, and seconds would puzzle.
+            return Fill(position, rows, objects(list(map(str, self.shown(codes)))), "text")
         if self.labels is None:
             numbers = self.numbers(codes, column.gap_numbers)
             if isinstance(self.space, Ratio) and not self.step:

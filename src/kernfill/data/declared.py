@@ -123,7 +123,7 @@ def coding_for(
         )
     if isinstance(space, Clock):
         space = replace(space, as_hhmm=column.unit not in (CLOCK, DURATION))
-    for row in np.flatnonzero(np.isfinite(column.values) & ~space.admits(column.values)):
+    for row in np.flatnonzero(np.isfinite(column.values) & ~space.admits(column.values)).tolist():
         raise InputError(
             f"{sheet.source}, {sheet.place(int(row))}: {column.values[row]:.15g} in column "
             f"{column.name!r} cannot be of the kind {describe(space)!r}: mend it, name it with "

@@ -112,11 +112,12 @@ def _guess_numbers(column: Column, wanted: bool) -> Coding | LeftOut:
     values, counts = np.unique(column.values[np.isfinite(column.values)], return_counts=True)
     ratios = number_kinds.spans_magnitudes(values, counts)
     low, high = _credible_ratios(values) if ratios else _credible_range(values)
-    values, counts = (own[(values > low) & (values < high)] for own in (values, counts))
+    kept = (values > low) & (values < high)
     name = name_words(column.name)
     timed = column.unit in (CLOCK, DURATION)
-    codes = [] if timed else number_codes(values, counts, bool(_YEAR_NAME.search(name)))
-    values, counts = (own[~np.isin(values, codes)] for own in (values, counts))
+    codes = [] if timed else number_codes(values[kept], counts[kept], bool(_YEAR_NAME.search(name)))
+    kept &= ~np.isin(values, codes)
+    values, counts = values[kept], counts[kept]
     whole = bool(np.all(values == np.rint(values)))
     if whole and counts.max() == 1 and not wanted and not timed and _ID_NAME.search(name):
         reason = "it is an identifier: distinct whole numbers, under such a name"

@@ -113,7 +113,7 @@ def are_times(name: str, values: Floats) -> bool:
 def _why_codes(name: str, values: Floats, counts: Ints) -> str:
     if len(values) < 3 or values[0] < 0 or 2 * len(values) > counts.sum():
         return ""
-    scores = name == "code" and len(values) > max(30, np.ptp(values) / 2)
+    scores = name == "code" and len(values) > max(30, float(np.ptp(values)) / 2)
     if (
         _CODE_NAME.search(name)
         and not scores

@@ -83,7 +83,7 @@ class RelatedWithAngles(WithAngles):
 
 def round_circles(table: Table, fit: TableFit, refit: Callable[[Table], Any]) -> TableFit:
     """The `fit`, made right for the angles that no cut serves, and that there are gaps in."""
-    gaps = np.isnan(table.codes).any(axis=0)
+    gaps = np.isnan(table.codes).sum(axis=0)
     held_out, influence, compasses = list(fit.held_out), fit.influence.copy(), []
     name, baselines = (fit.baseline[0], list(fit.baseline[1])) if fit.baseline else ("", [])
     for at, space in enumerate(() if isinstance(fit.predictor, LowPredictor) else table.spaces):

@@ -77,6 +77,11 @@ class ColumnFormat:
             return self.spelling.base
         return self.spelling.unit if isinstance(self.spelling, TimeFormat) else ""
 
+    @property
+    def needs_text(self) -> bool:
+        """Whether a bare number would not say what it counts, as with seconds for 08:05."""
+        return isinstance(self.spelling, TimeFormat | QuantityFormat)
+
     def specimens(self) -> list[str]:
         """Made-up cells from which `guess_format` would find this format again."""
         if isinstance(self.spelling, NumberFormat) and self.spelling.step is not None:

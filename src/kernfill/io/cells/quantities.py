@@ -151,7 +151,7 @@ class QuantityFormat:
         """Made-up cells that name each unit, from which the same base is found again."""
         if self.gap is not None:
             total = sum(unit.size for unit in self.units)
-            return self.write(total * np.arange(1, _FEWEST_NUMBERS + 1))
+            return self.write(total * np.linspace(1, _FEWEST_NUMBERS, _FEWEST_NUMBERS))
         suffixes = {unit.suffix.strip(): unit for unit in self.units}
         return [
             self.before + (suffixes[word].text(count) if word in suffixes else f"{count} {word}")
@@ -163,7 +163,8 @@ class QuantityFormat:
         if self.gap is None:
             fitting = [unit for unit in self.units if size >= unit.least] or self.units[:1]
             return fitting[-1].text(size / fitting[-1].size)
-        least, terms = self.units[0], []
+        least = self.units[0]
+        terms: list[str] = []
         size = round(size / least.size, least.number.decimals) * least.size
         for unit in self.units[::-1]:
             count = size / unit.size if unit is least else (size + 1e-9) // unit.size
@@ -303,6 +304,8 @@ def _are_multiples(cells: Cells, shapes: Shapes, sizes: dict[str, float], mark: 
         if terms[0].word in sizes:
             texts = cells.texts[cells.shape_codes == code][:200]
             (others if terms[0].word else bare).extend(_counts(texts, terms[0], mark))
+    if any(len(terms) > 1 for _, _, terms in shapes.values()):
+        return False
     if len(set(sizes.values())) > 2:
         return True
     return bool(bare and others and np.median(bare) > 3 * np.median(others))

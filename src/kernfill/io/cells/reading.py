@@ -211,7 +211,7 @@ def as_objects(fill: Fill, reading: Reading) -> list[Any]:
     example = reading.example
     if fill.holds == "text":
         return [_label_like(label, example) for label in fill.values.tolist()]
-    if isinstance(example, str):
+    if isinstance(example, str) or (example is None and reading.format.needs_text):
         texts, codes = as_texts(fill, reading)
         return [texts[code] for code in codes.tolist()]
     values = rounded(fill, reading)

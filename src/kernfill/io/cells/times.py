@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from kernfill.arrays import Bools, Floats
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.column import CLOCK, DURATION
 from kernfill.data.labels import name_words
 from kernfill.io.cells.dates import cased_like
@@ -126,22 +126,22 @@ def guess_times(name: str, cells: Cells, among: Bools) -> TimeFormat | None:
     possible = (
         not lasting and form.pair_seconds == 60 and 0 <= seconds.min() <= seconds.max() <= _DAY
     )
-    if possible and (marked or _are_of_day(words, seconds)):
+    if possible and (marked or _are_of_day(words, seconds, of_day)):
         return replace(form, unit=CLOCK)
     return form
 
 
-def _are_of_day(words: str, seconds: Floats) -> bool:
-    """Durations thin out long before 24 hours. Times that stop before noon need no circle."""
+def _are_of_day(words: str, seconds: Floats, typed_so: bool) -> bool:
+    """Durations thin out long before 24 hours; a workbook types short ones as times of day."""
     if _DURATION_NAME.search(words):
         return False
     hours = seconds / 3600
     thin_out = np.median(hours) < 4 and np.mean(hours > 20) < 0.03
-    return bool(_CLOCK_NAME.search(words) or (hours.max() >= 12 and not thin_out))
+    return bool(_CLOCK_NAME.search(words) or ((typed_so or hours.max() >= 12) and not thin_out))
 
 
 def _written_like(
-    cells: Cells, used: dict[int, re.Match[str]], counts: Floats, words: str
+    cells: Cells, used: dict[int, re.Match[str]], counts: Ints, words: str
 ) -> TimeFormat:
     def having(part: str) -> int:
         return int(sum(counts[code] for code, parts in used.items() if parts[part]))
