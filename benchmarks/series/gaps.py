@@ -26,8 +26,8 @@ def weather():
 
 
 def electricity():
-    frame, columns = _data("tsibbledata", "vic_elec")[:12_000], ["Demand", "Temperature"]
-    return frame[["Time", *columns]], columns, {"time": "Time"}, 48
+    frame, columns = _data("fpp2", "elecdemand")[:8000], ["Demand", "Temperature"]
+    return frame[columns].assign(step=np.arange(len(frame))), columns, {"time": "step"}, 48
 
 
 def stocks():

@@ -204,6 +204,14 @@ def test_places_are_neighbours_across_the_date_line():
     assert rmse(filled(result.predictor, rows_of(table, asked)), truth[asked], ...) < 0.05
 
 
+def test_gaps_in_a_tracks_coordinates_are_filled_along_it():
+    time = np.arange(90.0)
+    truth = np.column_stack([np.cos(time / 20), np.sin(time / 15)])
+    codes = np.where(time[:, None] % 10 == 5, np.nan, truth)
+    table = table_of(codes, time=time, place=codes)
+    assert rmse(filled(fit(table).predictor, table), truth, np.isnan(codes)) < 0.01
+
+
 def test_noise_is_not_flattered():
     noise = np.random.default_rng(0).standard_normal((200, 12))
     result = fit(table_of(noise, time=np.arange(200.0)))

@@ -15,6 +15,7 @@ _FARTHEST_CANDIDATE = 6.0
 """In units of a gap's scale. A hopeless candidate, however small its weight, would spoil a fill."""
 _REACHES = (8, 32, 128)
 _TINY = 1e-9
+KINDS = 5
 PLAIN_CANDIDATES = 3
 """The last candidates: interpolation, and the two values that it joins."""
 
@@ -24,6 +25,9 @@ class Cases:
     """One entry a gap. Values are on their channel's plain scale."""
 
     channels: Ints
+    kinds: Ints
+    """Below `KINDS`: whether the row is empty, and whether the gap is far from an observation. The
+    last kind has nothing to interpolate."""
     baseline: Floats
     centre: Floats
     scale: Floats
@@ -143,8 +147,10 @@ class Evidence:
             features.append(
                 [np.isnan(outside[0]), np.nan_to_num(np.log(outside[1] / scale + _TINY))]
             )
+        kinds = 2 * (self._rows[0, gaps] == 0) + (near.distances[:, :2].min(axis=1) > 1.5)
         return Cases(
             np.full(len(gaps), series),
+            np.where(exists[:2].any(axis=0) & near.along_time, kinds, KINDS - 1),
             np.where(exists[:2].any(axis=0), line, 0.0),
             centre,
             scale,

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernfill.arrays import Floats, Ints
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.series.channels import Channel
-from kernfill.learners.series.evidence import PLAIN_CANDIDATES, Cases
+from kernfill.learners.series.evidence import KINDS, PLAIN_CANDIDATES, Cases
 from kernfill.numerics.parallel import Resources
 from kernfill.numerics.solvers.perceptron import Gradient, Perceptron, Training
 from kernfill.storable import stored
@@ -33,6 +33,7 @@ _PLAIN_PRIOR, _PRIOR_CASES = -2.0, 0.3
 _POOLED_CASES = 0.6
 """How firmly a series' own constants are held near those of all: noise against bias."""
 _CASES_FOR_CONSTANTS = 6000
+_LEAST_BLOCKS = 6
 _SOFTNESS = 0.25
 _FARTHEST_FEATURE = 6.0
 
@@ -44,13 +45,15 @@ class Gate:
     feature_deviations: Floats
     mixers: tuple[Perceptron, ...]
     sizers: tuple[Perceptron, ...]
+    trust: Floats
+    """For each kind of gap, how far a fill goes from interpolation towards the mixture."""
 
     def __call__(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each gap's fill and spread."""
         features = _standardised(cases.features, self.feature_means, self.feature_deviations)
         moves = [_mixed(net(features, cases.channels), cases.candidates)[0] for net in self.mixers]
         sizes = [net(features, cases.channels)[:, 0] for net in self.sizers]
-        fills = cases.centre + cases.scale * np.mean(moves, axis=0)
+        fills = _trusted(cases, cases.centre + cases.scale * np.mean(moves, axis=0), self.trust)
         return fills, _usual_spread(cases) * np.exp(np.mean(sizes, axis=0))
 
 
@@ -83,10 +86,11 @@ def fit_gate(
 
     mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, channels))
     fills = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
-    usual = _usual_spread(cases)
+    trust = _trust(cases, fills, truth, blocks)
+    fills, usual = _trusted(cases, fills, trust), _usual_spread(cases)
     sizes = np.log(np.abs(truth - fills) / usual + 0.02).astype(np.float32)
     sizers, outputs = fitted(_SPREAD_WIDTH, steps // 3, _Sizes(len(channels), sizes))
-    return Gate(means, deviations, mixers, sizers), fills, usual * np.exp(outputs[:, 0])
+    return Gate(means, deviations, mixers, sizers, trust), fills, usual * np.exp(outputs[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,6 +218,35 @@ def _cross_fitted(
     gains = totals[0] - totals
     best = int(np.argmax(gains.sum(axis=1) - gains.std(axis=1) * np.sqrt(gains.shape[1])))
     return stages[best], found[best]
+
+
+def _trust(cases: Cases, fills: Floats, truth: Floats, blocks: Ints) -> Floats:
+    """1 where the fills clearly beat interpolation; else as much of their move as surely helps.
+
+    On a random walk nothing beats a straight line, and whatever else was learned is noise.
+    """
+    moves, misses = fills - cases.baseline, truth - cases.baseline
+    counts = np.maximum(np.bincount(cases.channels), 1)
+    weights = 1 / (np.bincount(cases.channels, misses**2 + moves**2) / counts + 1e-300)
+    moves = moves * np.sqrt(weights[cases.channels])
+    misses = misses * np.sqrt(weights[cases.channels])
+
+    def share(chosen: Bools, otherwise: float) -> float:
+        products, squares = (
+            np.bincount(blocks[chosen], (moves * own)[chosen]) for own in (misses, moves)
+        )
+        if np.count_nonzero(squares) < _LEAST_BLOCKS:
+            return otherwise
+        slope = products.sum() / squares.sum()
+        error = np.linalg.norm(products - slope * squares) / squares.sum()
+        return 1.0 if slope > 0.5 + 2 * error else float(np.clip(slope - error, 0, 1))
+
+    overall = share(cases.kinds < KINDS - 1, 1.0)
+    return np.array([*(share(cases.kinds == kind, overall) for kind in range(KINDS - 1)), 1.0])
+
+
+def _trusted(cases: Cases, fills: Floats, trust: Floats) -> Floats:
+    return cases.baseline + trust[cases.kinds] * (fills - cases.baseline)
 
 
 def _mixed(outputs: Floats, candidates: Floats) -> tuple[Floats, Floats]:

@@ -15,12 +15,13 @@ class Series(Learner[Table]):
     relates_rows = True
 
     def refusal(self, data: Table, settings: Settings, resources: Resources) -> str | None:
-        return plan.refusal(data, settings)
+        return plan.refusal(plan.with_track_as_series(data), settings)
 
     def memory(self, data: Table, settings: Settings, resources: Resources) -> int:
         return plan.memory(data, settings, resources)
 
     def fit(self, data: Table, held_out: Bools, settings: Settings, resources: Resources) -> Fit:
+        data = plan.with_track_as_series(data)
         if (unstacking := Unstacking.of(data)) is not None:
             return fit_stations(unstacking, settings, resources)
         return fit_rows(data, settings, resources)

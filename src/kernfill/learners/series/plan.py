@@ -20,6 +20,7 @@ _SMOOTH = 0.5
 """Where neighbours explain this share of a typical column, the table is a series or a surface."""
 _USEFUL, _VERY_USEFUL = 0.04, 0.25
 """Otherwise they must explain this share of what the other columns leave: on average, or of one."""
+_TRACK_STEP = 0.2
 _BYTES_A_CELL, _BYTES_A_CASE = 220, 1200
 
 
@@ -105,6 +106,23 @@ def wants_table_learner(table: Table, frame: Frame, dependence: Dependence, budg
     if ordinary and not table.structure.declared:
         return True
     return table.codes.size <= budget.table_cells * (10 if ordinary else 1)
+
+
+def with_track_as_series(table: Table) -> Table:
+    """Coordinates that have gaps, and move little from step to step, are series and no place."""
+    structure = table.structure
+    if structure.time is None or structure.place is None:
+        return table
+    if not np.isnan(structure.place[~np.isnan(structure.time)]).any():
+        return table
+    in_time = replace(table, structure=replace(structure, place=None))
+    layout = Frame.of(in_time.structure).lay_out(in_time)
+    place = structure.place[layout.order]
+    steps = np.linalg.norm(np.diff(place, axis=0), axis=1)[np.isfinite(layout.intervals[1:])]
+    if np.isnan(steps).all():
+        return table
+    extent = np.linalg.norm(np.nanstd(place, axis=0))
+    return in_time if np.nanmedian(steps) < _TRACK_STEP * extent else table
 
 
 def chosen_frame(table: Table) -> tuple[Frame, Dependence]:

@@ -63,7 +63,7 @@ class SeriesModel:
 
     def with_context(self, rows: Table) -> Table:
         """`rows`, followed by the fitted rows that bear on them: their past, or the other sites."""
-        both = rows.structure.stacked(self.fitted.structure)
+        both = joined_structure(rows, self.fitted)
         count = len(rows.codes)
         context = self._context(both, count)
         codes = np.vstack([rows.codes, self.fitted.codes[context]])
@@ -134,6 +134,12 @@ class SeriesModel:
             return found.estimate(space, channels, *answers)
 
         return resources.map(of_column, range(len(rows.names)), "Filling")
+
+
+def joined_structure(rows: Table, fitted: Table) -> Structure:
+    """Of `rows` followed by the fitted rows, with no place if the fit used none."""
+    place = None if fitted.structure.place is None else rows.structure.place
+    return replace(rows.structure, place=place).stacked(fitted.structure)
 
 
 def _digest(rows: Table, past_only: bool) -> bytes:

@@ -16,7 +16,7 @@ from kernfill.learners.base import Estimate, HeldOut, TableFit
 from kernfill.learners.series.channels import channels_of, series_by_column
 from kernfill.learners.series.fit import fit_rows
 from kernfill.learners.series.layout import Frame
-from kernfill.learners.series.predictor import SeriesModel
+from kernfill.learners.series.predictor import SeriesModel, joined_structure
 from kernfill.learners.settings import Settings
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
@@ -97,7 +97,7 @@ class Unstacking:
 
     def __call__(self, rows: Table) -> Unstacked:
         clock, count = self.frame.clock, len(rows.codes)
-        both = rows.structure.stacked(self.fitted.structure)
+        both = joined_structure(rows, self.fitted)
         assert clock is not None and both.time is not None
         groups = self.frame.groups(both)
         station_of = np.full(groups.max() + 2, -1)

@@ -39,6 +39,8 @@ class Variogram:
     @classmethod
     def likeliest(cls, points: Floats, values: Floats) -> "Variogram":
         """For `values` (sites,) at `points` (sites, 4), whose extent is about 1."""
+        if len(points) < 3:
+            return _isotropic()
         order = np.random.default_rng(0).permutation(len(points))
         points, values = points[order], values[order]
         asked = np.unique(np.linspace(0, len(points) - 1, _FIT_SITES).astype(np.intp))
