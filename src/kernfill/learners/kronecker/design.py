@@ -109,7 +109,7 @@ class Problem:
 
     def counts(self, which: int) -> Floats:
         """The number of cells of each member of a set."""
-        return sum(self.sample.counts(axis) for axis in self.axes_of_set[which])
+        return np.sum([self.sample.counts(axis) for axis in self.axes_of_set[which]], axis=0)
 
     def shares(self, which: int) -> Floats:
         return self.counts(which) / (len(self) * len(self.axes_of_set[which]))

@@ -88,7 +88,7 @@ class ItemModels:
         """Of the users in these facts, who need not be those that the matrices came from."""
         recipe = self.recipe
         users, items = facts.cells.index.T[[recipe.owner, 1 - recipe.owner]]
-        weights = [np.ones(len(facts))]
+        weights: list[Floats] = [np.ones(len(facts))]
         if recipe.timed:
             weights += list(0.5 ** (ages(facts, recipe.owner) / np.c_[list(recipe.half_lives)]))
         if recipe.counted:
