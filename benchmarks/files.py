@@ -11,6 +11,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -117,32 +118,33 @@ def cost_of_check(path: Path, streamed: bool) -> tuple[float, float]:
 
     spent = []
 
-    def timing(function):
+    def timing(owner, name):
+        function = getattr(owner, name)
+
         def timed_function(*arguments):
             start = time.process_time()
             result = function(*arguments)
             spent.append(time.process_time() - start)
             return result
 
-        return timed_function
+        return mock.patch.object(owner, name, timed_function)
 
     with_kernfill(path)  # so that importing its libraries is not counted
     kind = type(read_sheet(path))
-    kind.read_back = timing(kind.read_back)
-    check.verify, check.filled_cells = timing(check.verify), timing(check.filled_cells)
-    start = time.process_time()
-    (in_chunks if streamed else with_kernfill)(path)
-    return time.process_time() - start - sum(spent), sum(spent)
+    with timing(kind, "read_back"), timing(check, "verify"), timing(check, "filled_cells"):
+        start = time.process_time()
+        (in_chunks if streamed else with_kernfill)(path)
+        return time.process_time() - start - sum(spent), sum(spent)
 
 
 def checks(share: float) -> str:
     lines = []
     with tempfile.TemporaryDirectory() as folder:
-        alone(write_table, path := Path(folder) / "table.csv", int(share * max(CHECKED.values())))
+        write_table(path := Path(folder) / "table.csv", int(share * max(CHECKED.values())))
         for suffix, rows in CHECKED.items():
-            other = alone(save_as, path, suffix, rows := int(share * rows))
+            other = save_as(path, suffix, rows := int(share * rows))
             for streamed in (False, True)[: 1 + (suffix in STREAMED)]:
-                work, check = alone(cost_of_check, other, streamed)
+                work, check = cost_of_check(other, streamed)
                 name = suffix[1:] + ", in chunks" * streamed
                 lines.append(
                     [name, f"{rows:,}", f"{work:.2f}", f"{check:.2f}", f"{check / work:.0%}"]

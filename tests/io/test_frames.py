@@ -65,7 +65,7 @@ def test_arrow_and_polars_keep_their_schema(convert):
     frame, expected = convert(every_dtype(gaps=True)), convert(every_dtype(gaps=False))
     result = refilled(frame)
     assert type(result) is type(frame) and result.schema == frame.schema
-    assert result.equals(expected)
+    assert result.equals(expected) or result.to_dicts() == expected.to_dicts()  # older polars
     assert table(read_sheet(frame)) == table(read_sheet(every_dtype(gaps=True)))
 
 

@@ -68,4 +68,7 @@ def _arrow(series: Any) -> Any:
     if series.dtype == pl.Enum:  # which not every release marks as ordered
         codes, labels = series.to_physical().to_arrow(), series.dtype.categories.to_arrow()
         return pa.DictionaryArray.from_arrays(codes, labels, ordered=True)
-    return series.to_arrow()
+    # Older releases take nested text back rightly only in their own layout.
+    return series.to_arrow(
+        compat_level=pl.CompatLevel.newest() if series.dtype.is_nested() else None
+    )
