@@ -77,8 +77,9 @@ def _long_codes(values: Floats, counts: Ints) -> Floats:
         if prices or gap < 3 * np.diff(others[-6:]).max():
             continue
         expected = counts[:first][others > others[-1] - gap].sum()
-        nines = len(codes) > 1 or f"{codes[0]:.0f}"[0] in "91"
-        far = gap > 3 * np.ptp(others)
+        # A lone 99999 not far above the other amounts is rather their ceiling.
+        nines = len(codes) > 1 or 95 <= codes[0] <= 100 or 995 <= codes[0] <= 1000
+        far = gap > (3 if codes[0] < 1000 else 5) * np.ptp(others)
         if expected >= _EXPECTED_IN_A_GAP and (far or (nines and cells >= 5)):
             return codes
     return values[:0]
@@ -93,7 +94,8 @@ def _scale_codes(values: Floats, counts: Ints) -> Floats:
     skipped, top, cells = codes[0] - values[length - 1] - 1, counts[length - 1], counts[length:]
     usual = np.isin(codes, (7, 8, 9)).all() and (9 in codes or skipped >= 2)
     usual &= skipped >= 2 or cells.sum() >= 0.02 * counts.sum()
-    abrupt = top >= 0.02 * counts.sum() and top * skipped >= _EXPECTED_IN_A_GAP
+    usual &= cells.sum() < counts.sum() / 3
+    abrupt = top >= max(5, 0.02 * counts.sum()) and top * skipped >= _EXPECTED_IN_A_GAP
     tapers = np.all(np.diff(counts[1:length]) < 0) and length > 3
     return codes if usual and abrupt and (cells.sum() >= 5 or not tapers) else values[:0]
 

@@ -16,10 +16,14 @@ from kernfill.data.labels import name_words
 from kernfill.data.spaces import Angle, Categorical, Clock, Date, DateNumber, Month, Scalar
 from kernfill.data.spaces.calendar import first_days, months_of
 
-_ANGLE_NAME = re.compile(
-    r"\b(w?dir|wd|dd|mwd|hdg|cog|az|deg(rees?)?|grad(os?)?|rad(ians?)?|course|kurs|cap|rumbo|aspect"
-    r"|hue|phase|yaw|theta|phi|psi|strike)\b|direc|direz|direç|winddir|bearing|heading|azimut|angle"
-    r"|[aá]ngulo|angolo|winkel|richtung|richting|retning|riktning|kierunek|suunta|orienta|°"
+_DIRECTION_NAME = re.compile(
+    r"\b(w?dir|wd|mwd|hdg|rumbo|yaw|angles?|[aá]ngulo|angolo|orientation)\b|winddir|bearing|heading"
+    r"|direction|direcci|direzion|direç|azimut|winkel|richtung|richting|retning|riktning|kierunek"
+    r"|suunta"
+)
+_MAYBE_ANGLE_NAME = re.compile(
+    r"\b(dd|cog|az|deg(rees?)?|grad(os?)?|rad(ians?)?|course|kurs|aspect|hue|phase|theta|phi|psi"
+    r"|strike)\b|^cap\b"
 )
 _CLOCK_NAME = re.compile(r"hh ?mm|time|zeit|\b(heure|hora|ora|tijd|dep|arr|clock)")
 _CODE_NAME = re.compile(
@@ -76,13 +80,15 @@ def circle(space: Angle, column: Column) -> Angle:
 def _angle(column: Column, name: str, values: Floats, counts: Ints) -> tuple[Angle, str] | None:
     if len(values) < _FEWEST_ON_A_GRID:
         return None
-    if column.unit or _ANGLE_NAME.search(name) or "°" in column.name:
+    named = _DIRECTION_NAME.search(name)
+    if named or column.unit or _MAYBE_ANGLE_NAME.search(name) or "°" in column.name:
         turn = 360 if values[-1] > 7 else 2 * np.pi
         low = 0 if values[0] >= 0 else -turn / 2
         shares = (values[[0, -1]] - low) / turn
         # Whole radians are rather the labels of a phase or of a course.
-        usual = turn == 360 or (np.any(values % 1) and shares[0] < 0.1 and shares[1] > 0.9)
-        if usual and -0.001 < shares[0] < 0.25 and 0.75 < shares[1] < 1.001:
+        usual = turn == 360 or np.any(values % 1)
+        reach = 0.25 if named and turn == 360 else 0.05
+        if usual and -0.001 < shares[0] < reach and 1 - reach < shares[1] < 1.001:
             space = circle(Angle(float(low), float(low + turn)), column)
             return space, "its name and its range are those of a direction"
     # An amount thins out towards its largest value, or piles up on it.
@@ -156,7 +162,7 @@ def whole_of(column: Column, values: Floats) -> float | None:
     if _SHARE_NAME.search(name) or "%" in column.name:
         percent = values[-1] > 1 or (values[-1] < 0.5 and re.search("%|pct|perc", column.name))
         return None if values[-1] > 100 else 100.0 if percent else 1.0
-    near_one = values[-1] > 0.5 or values[-1] > 1e6 * values[0] > 0
+    near_one = values[-1] > 0.85 or values[-1] > 1e6 * values[0] > 0
     return 1.0 if values[-1] <= 1 and near_one and len(values) >= _FEWEST_BY_CHANCE else None
 
 
