@@ -4,7 +4,6 @@ python -m benchmarks.text accuracy|memory
 """
 
 import sys
-import time
 import warnings
 from functools import partial
 
@@ -131,12 +130,11 @@ def memory(count: int = 100_000) -> None:
     films = films[["title", "year", "length", "rating", "Short"]].reset_index(drop=True)
     films["title"] += " #" + films.index.astype(str)
     hidden = (np.random.default_rng(0).random(films.shape) < 0.2) & (films.columns != "title")
-    start = time.process_time()
     model = kf.fit(films.mask(hidden), jobs=1)
     model.fill()
     reading = sum("title" in own for own in model.scores.leans_on)
-    row = [f"{count:,}", reading, f"{peak_gigabytes():.2f}", f"{time.process_time() - start:.0f}"]
-    header = ["Titles", "Columns that lean on them", "Peak GB", "CPU seconds"]
+    row = [f"{count:,}", reading, f"{peak_gigabytes():.2f}"]
+    header = ["Titles", "Columns that lean on them", "Peak GB"]
     publish("text-memory", markdown_table(header, [row]))
 
 
