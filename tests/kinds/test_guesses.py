@@ -30,6 +30,7 @@ def repeated(counts):
         ("angle", TURN / 4, "real, positive"),
         ("RevenuePerCap", TURN * 0.7 + 50, "real, positive"),
         ("direct_cost", TURN * 0.7 + 50, "real, positive"),
+        ("wind_dir", [0, 90, 270, 350], "angle, from 0 round to 360"),
         ("number", np.arange(361), "left out"),
         ("day", np.arange(361), "count, at least 0"),
         ("c", HHMM, "clock, as HHMM"),

@@ -71,16 +71,19 @@ def circle(space: Angle, column: Column) -> Angle:
     values = values[space.admits(values)]
     codes = np.unique(space.to_codes(values))
     step = 60.0 if isinstance(space, Clock) and not np.any(codes % 60) else column.step
-    if len(codes) >= _FEWEST_ON_A_GRID and not np.any(np.append(codes, space.turn) % 0.5):
+    repeated = len(codes) > 2 and len(values) >= 5 * len(codes)
+    if (repeated or len(codes) >= _FEWEST_ON_A_GRID) and not np.any(
+        np.append(codes, space.turn) % 0.5
+    ):
         # Readings by tens of degrees, or by quarters of an hour, are filled likewise.
         step = np.gcd.reduce(np.append(2 * codes, 2 * space.turn).astype(np.int64)).item() / 2
     return space.cut_for(values, step)
 
 
 def _angle(column: Column, name: str, values: Floats, counts: Ints) -> tuple[Angle, str] | None:
-    if len(values) < _FEWEST_ON_A_GRID:
-        return None
     named = _DIRECTION_NAME.search(name)
+    if len(values) < (4 if named else _FEWEST_ON_A_GRID):
+        return None
     if named or column.unit or _MAYBE_ANGLE_NAME.search(name) or "°" in column.name:
         turn = 360 if values[-1] > 7 else 2 * np.pi
         low = 0 if values[0] >= 0 else -turn / 2
