@@ -13,6 +13,7 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Guess, Sheet
+from kernfill.data.labels import name_words
 from kernfill.data.roles import Roles, coordinates, nested
 from kernfill.data.times import CALENDAR, TimeAxis, locate
 from kernfill.errors import InputError
@@ -102,7 +103,7 @@ def sites_of(features: Sheet, chosen: Named) -> tuple[dict[str, tuple[float, flo
 
 def may_be_time(sheet: Sheet, position: int, dates: bool = False) -> bool:
     """By its name or its dates. With `dates`, ids that have not been read as values count too."""
-    name, column = words(sheet.names[position]), sheet.columns[position]
+    name, column = name_words(sheet.names[position]), sheet.columns[position]
     if dates and column.holds == "nothing":
         return isinstance(sheet.ids(position).originals[0], datetime.date) or bool(
             _TIME.search(name)
@@ -110,13 +111,8 @@ def may_be_time(sheet: Sheet, position: int, dates: bool = False) -> bool:
     return column.holds == "date" or bool(_TIME.search(name) or (_FINER.match(name) and not dates))
 
 
-def words(name: str) -> str:
-    """A name in lower case, with its words apart: PassengerId becomes passenger id."""
-    return re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
-
-
 def names_a_unit(name: str) -> bool:
-    return bool(_UNIT.search(words(name)))
+    return bool(_UNIT.search(name_words(name)))
 
 
 def _place(keys: "_Keys", chosen: Named, guesses: list[Guess]) -> tuple[tuple[str, ...], bool]:
@@ -126,7 +122,9 @@ def _place(keys: "_Keys", chosen: Named, guesses: list[Guess]) -> tuple[tuple[st
         raise InputError("a place is two columns, as in --place lat,lon or --place x,y")
     names = chosen or [name for name, own in keys.complete.items() if own.holds == "number"]
     for patterns in (_SPHERE, (_PLANE, _PLANE_Y)):
-        pair = [next((name for name in names if own.search(words(name))), "") for own in patterns]
+        pair = [
+            next((name for name in names if own.search(name_words(name))), "") for own in patterns
+        ]
         if all(pair) and pair[0] != pair[1]:
             try:
                 coordinates(keys.sheet, pair, patterns is _SPHERE)
@@ -156,8 +154,8 @@ class _Keys:
 
     def times(self, guesses: list[Guess]) -> Iterator[tuple[str, ...]]:
         """The likeliest first: a time in parts, dates, and numbers under a name for a time."""
-        by_word = {words(name): name for name in self.complete}
-        timely = [name for name in self.complete if _TIME.search(words(name))]
+        by_word = {name_words(name): name for name in self.complete}
+        timely = [name for name in self.complete if _TIME.search(name_words(name))]
         numbers = [name for name in timely if self.complete[name].holds == "number"]
         dates = [name for name, own in self.complete.items() if own.holds == "date"]
         dates.sort(key=lambda name: name not in timely)
@@ -167,7 +165,7 @@ class _Keys:
         finer = [n for word, n in by_word.items() if _FINER.match(word) and self._whole(n)]
         for name in [*dates, *numbers]:
             for other in finer:
-                fits = words(other) == "hour" if name in dates else self._whole(name)
+                fits = name_words(other) == "hour" if name in dates else self._whole(name)
                 if fits and _rank(other) > _rank(name) and self._adds(other, name):
                     yield name, other
             yield (name,)
@@ -282,7 +280,7 @@ def _rank(name: str) -> int:
         "interval",
         "period",
     )
-    return order.index(words(name) if words(name) in order else "day")
+    return order.index(name_words(name) if name_words(name) in order else "day")
 
 
 def _distinct(columns: Sequence[Floats]) -> int:

@@ -13,7 +13,7 @@ from kernfill.data.coding import Coding
 from kernfill.data.column import Column, Guess, Limits, Sheet
 from kernfill.data.declared import Declared, coding_for, position_of
 from kernfill.data.guessing import LeftOut
-from kernfill.data.role_guessing import words
+from kernfill.data.labels import name_words
 from kernfill.data.roles import NO_ROLES, Roles
 from kernfill.data.rules import NO_RULES, Rulebook, RuleOptions, Rules, rule_notes, ruled
 from kernfill.data.structure import INDEPENDENT, Structure
@@ -81,7 +81,7 @@ class Schema:
     ) -> "Schema":
         declared = {position_of(sheet, name, "--type"): kind for name, kind in types.items()}
         ignored = {position_of(sheet, name, "--ignore") for name in ignore}
-        groups = [name for name in roles.groups if roles.used or "id" in words(name).split()]
+        groups = [name for name in roles.groups if roles.used or "id" in name_words(name).split()]
         columns = tuple(
             LeftOut(column.name, IGNORED)
             if position in ignored

@@ -12,8 +12,8 @@ from kernfill.data.coding import objects
 from kernfill.data.column import Column, Fill, Ids, Limits, Sheet
 from kernfill.data.declared import position_of
 from kernfill.data.indices import cell_numbers
+from kernfill.data.labels import name_words
 from kernfill.data.layout import Roster, key_ids
-from kernfill.data.role_guessing import words
 from kernfill.data.views import PlainSheet
 from kernfill.io import ReadOptions, read_sheet
 from kernfill.storable import stored
@@ -183,10 +183,13 @@ class PivotedSheet(PlainSheet):
 def variable_key(long: Sheet, keys: Sequence[str], value: str, named_only: bool) -> str | None:
     """The key whose entities are variables: those whose values lie on scales of their own."""
     column = long.columns[position_of(long, value, "--value")]
-    for key in sorted(keys, key=lambda key: not _VARIABLE.search(words(key))):
-        named, ids = bool(_VARIABLE.search(words(key))), long.ids(position_of(long, key, "--keys"))
+    for key in sorted(keys, key=lambda key: not _VARIABLE.search(name_words(key))):
+        named, ids = (
+            bool(_VARIABLE.search(name_words(key))),
+            long.ids(position_of(long, key, "--keys")),
+        )
         # These two are what reshaping tools call it, but also what a catalogue calls its items.
-        surely = named and bool(_VARIABLE.search(re.sub(r" ?(name|key)$", "", words(key))))
+        surely = named and bool(_VARIABLE.search(re.sub(r" ?(name|key)$", "", name_words(key))))
         most = _MOST_VARIABLES if surely else _MOST_UNNAMED_VARIABLES * (named or not named_only)
         if not 2 <= len(ids.names) <= most or column.holds not in ("number", "text"):
             continue
