@@ -1,6 +1,7 @@
 """Values that are missing because they are low: `python -m benchmarks.low_values`."""
 
 import warnings
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 from sklearn.impute import KNNImputer
 
 import kernfill as kf
-from benchmarks.common import DATA, markdown_table, publish
+from benchmarks.common import DATA, cached, markdown_table, publish
 
 SETS = ("ubilength", "naguider")
 SEEDS = (0,)
@@ -66,18 +67,20 @@ def down_shifted(given, seed):
     return given.mean().to_numpy() + given.std().to_numpy() * (0.3 * noise - 1.8)
 
 
-def scores(truth, hidden, seed):
-    given, true = truth.mask(hidden), truth.to_numpy()[hidden]
-    methods = {
-        'missing="low"': ours(given, missing="low", seed=seed),
-        "default": ours(given, seed=seed),
-        "KNN": [KNNImputer(n_neighbors=10).fit_transform(given)],
-        "down-shifted normal": [down_shifted(given, seed)],
-    }
-    for method, (filled, *ends) in methods.items():
-        errors = filled[hidden] - true
-        covered = np.mean((ends[0][hidden] <= true) & (true <= ends[1][hidden])) if ends else np.nan
-        yield method, np.sqrt(np.mean(errors**2)), errors.mean(), covered
+def scored(truth, hidden, filled, *ends):
+    true = truth.to_numpy()[hidden]
+    errors = filled[hidden] - true
+    covered = np.mean((ends[0][hidden] <= true) & (true <= ends[1][hidden])) if ends else np.nan
+    return float(np.sqrt(np.mean(errors**2))), float(errors.mean()), float(covered)
+
+
+def scores(case, truth, hidden, seed):
+    """Delete `benchmarks/.cache` after a change to the default learner."""
+    given, score = truth.mask(hidden), partial(scored, truth, hidden)
+    yield 'missing="low"', *score(*ours(given, missing="low", seed=seed))
+    yield "default", *cached(f"low-values-{case}", lambda: score(*ours(given, seed=seed)))
+    yield "KNN", *score(KNNImputer(n_neighbors=10).fit_transform(given))
+    yield "down-shifted normal", *score(down_shifted(given, seed))
 
 
 def main():
@@ -85,7 +88,8 @@ def main():
     found = []
     for name, seed in product(SETS, SEEDS):
         for rows, hide, truth, hidden in cases(name, seed):
-            found += [(name, rows, hide, *score) for score in scores(truth, hidden, seed)]
+            own = scores(f"{name}-{rows}-{hide}-{seed}", truth, hidden, seed)
+            found += [(name, rows, hide, *score) for score in own]
             print(*found[-4:], sep="\n", flush=True)
     keys = ["Set", "Proteins", "Hidden by", "Method"]
     frame = pd.DataFrame(found, columns=[*keys, "RMSE", "Bias", "90% covers"])

@@ -13,7 +13,7 @@ from kernfill.uncertainty.draws import DrawRequest, draw_table
 
 _WORK = 1e6
 """Cells times components times steps of EM for each copy. A table too large for many steps
-leaves little doubt about the parameters anyway."""
+leaves little uncertainty about the parameters anyway."""
 
 
 @draw_table.register
@@ -45,7 +45,7 @@ def _draw(
     """(rows, low columns), as codes."""
     (values, seed), model, inputs = task, predictor.model, predictor.inputs
     rng = np.random.default_rng(seed)
-    steps = int(np.clip(_WORK / (fitted.size * len(model.shares)), 2, 30))
+    steps = int(np.clip(_WORK / (fitted.size * len(model.shares)), 2, 10))
     model = refined(model, fitted, rng.exponential(size=len(fitted)), steps)
     copy = np.empty(values.shape)
     for block in blocks(model, values):
