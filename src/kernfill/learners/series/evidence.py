@@ -11,7 +11,7 @@ from kernfill.learners.series.channels import Channel
 from kernfill.learners.series.experts import Opinion
 from kernfill.learners.series.layout import Layout
 
-_FARTHEST_CANDIDATE = 6.0
+_FARTHEST_CANDIDATE = 12.0
 """In units of a gap's scale. A hopeless candidate, however small its weight, would spoil a fill."""
 _REACHES = (8, 32, 128)
 _TINY = 1e-9

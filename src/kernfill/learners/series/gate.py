@@ -23,7 +23,7 @@ FOLDS = 3
 _WIDTH, _SPREAD_WIDTH = 64, 32
 _EPOCHS = 24
 _LEAST_STEPS = 150
-_BEND, _SKEWED_BEND, _LABEL_BEND = 3.0, 0.6, 10.0
+_BEND, _SKEWED_BEND, _LABEL_BEND = 1.0, 0.6, 10.0
 """Errors count as squares up to this many times a series' mean error, and as distances beyond: the
 mean of each gap against the sway of spikes. A skewed series has many; a label needs its mean."""
 _COVERED = 0.87
@@ -226,10 +226,9 @@ def _trust(cases: Cases, fills: Floats, truth: Floats, blocks: Ints) -> Floats:
     On a random walk nothing beats a straight line, and whatever else was learned is noise.
     """
     moves, misses = fills - cases.baseline, truth - cases.baseline
-    counts = np.maximum(np.bincount(cases.channels), 1)
-    weights = 1 / (np.bincount(cases.channels, misses**2 + moves**2) / counts + 1e-300)
-    moves = moves * np.sqrt(weights[cases.channels])
-    misses = misses * np.sqrt(weights[cases.channels])
+    # Each case counts about alike, or a few spikes would make every gain look doubtful.
+    sizes = np.hypot(moves, cases.scale)
+    moves, misses = moves / sizes, np.clip(misses / sizes, -3, 3)
 
     def share(chosen: Bools, otherwise: float) -> float:
         products, squares = (
@@ -239,7 +238,7 @@ def _trust(cases: Cases, fills: Floats, truth: Floats, blocks: Ints) -> Floats:
             return otherwise
         slope = products.sum() / squares.sum()
         error = np.linalg.norm(products - slope * squares) / squares.sum()
-        return 1.0 if slope > 0.5 + 2 * error else float(np.clip(slope - error, 0, 1))
+        return 1.0 if slope > 0.5 + error else float(np.clip(slope - error, 0, 1))
 
     overall = share(cases.kinds < KINDS - 1, 1.0)
     return np.array([*(share(cases.kinds == kind, overall) for kind in range(KINDS - 1)), 1.0])

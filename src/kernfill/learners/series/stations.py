@@ -88,6 +88,9 @@ class Unstacking:
             codes = table.codes[layout.order, column]
             low, high = (ufunc.reduceat(codes, layout.bounds[:-1]) for ufunc in (np.fmin, np.fmax))
             varies = (low < high) & (np.bincount(layout.groups, ~np.isnan(codes)) >= _LEAST_VALUES)
+            # A column that only tells the time, or what all stations share, is needed once.
+            if len(np.unique(np.rint(layout.time) + 1j * codes)) == steps:
+                varies &= np.cumsum(varies) == 1
             if (series := series + varies.sum() * len(by_column[column])) <= _MOST_SERIES:
                 usable[:, column] = varies[layout.groups[starts]]
         if usable.any(axis=1).sum() < 2:
