@@ -1,12 +1,12 @@
 """Columns as standardised series of numbers: one for a number, and one for each common label."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
-from kernfill.data.spaces import Categorical, Date, Scalar
+from kernfill.data.spaces import Categorical, Date, Ratio, Scalar
 from kernfill.data.table import Table
 from kernfill.learners.series.layout import Layout
 from kernfill.storable import stored
@@ -17,6 +17,7 @@ _POWERS = (0.5, 0.25, 0.01)
 _WORTH_A_POWER = 0.02
 """In log likelihood a cell. A power bends sums between columns, so it must earn its place."""
 _MOST_PAIRS = 20_000
+_LARGEST_LOGARITHM = 100.0
 _NEAR_ZERO = 3.0
 _WIDEST_ZONE = 0.6
 _FARTHEST = 1e4
@@ -38,6 +39,8 @@ class Channel:
     """Added before taking the power, in standard deviations."""
     warped_centre: float = 0.0
     warped_deviation: float = 1.0
+    least: float | None = None
+    """Given if the codes are logarithms and the series is their exponential: its lowest fill."""
 
     @classmethod
     def of_number(cls, column: int, codes: Floats, layout: Layout) -> "Channel":
@@ -72,6 +75,15 @@ class Channel:
             column, None, centre, deviation, power, softening, float(bent.mean()), float(bent.std())
         )
 
+    @classmethod
+    def of_logarithms(cls, column: int, codes: Floats, layout: Layout) -> "Channel":
+        """On the values' own scale if a root evens out their steps better than the logarithm."""
+        if np.nanmax(np.abs(codes)) < _LARGEST_LOGARITHM:
+            own = cls.of_number(column, np.exp(codes), layout)
+            if _POWERS[-1] < own.power < 1:
+                return replace(own, least=float(np.exp(np.nanmin(codes))) / 2)
+        return cls.of_number(column, codes, layout)
+
     @property
     def zero(self) -> float:
         """On the plain scale: the zero of a quantity that is near it, or else the mean."""
@@ -82,10 +94,20 @@ class Channel:
         """From its column's codes."""
         if self.label is not None:
             codes = np.where(np.isnan(codes), np.nan, codes == self.label)
+        elif self.least is not None:
+            codes = np.exp(np.minimum(codes, 2 * _LARGEST_LOGARITHM))
         return np.clip(codes / self.deviation - self.centre / self.deviation, -_FARTHEST, _FARTHEST)
 
     def in_units(self, plain: Floats) -> Floats:
-        return self.centre + self.deviation * plain
+        """Of its column's codes."""
+        values = self.centre + self.deviation * plain
+        return values if self.least is None else np.log(np.maximum(values, self.least))
+
+    def slope(self, plain: Floats) -> Floats | float:
+        """Of `in_units`."""
+        if self.least is None:
+            return self.deviation
+        return self.deviation / np.exp(self.in_units(plain))
 
     def warped(self, plain: Floats) -> Floats:
         if self.power == 1:
@@ -130,7 +152,9 @@ def channels_of(table: Table, layout: Layout) -> tuple[Channel, ...]:
         if column in keys or not len(seen) or seen.min() == seen.max():
             continue
         if not isinstance(table.spaces[column], Categorical):
-            channels.append(Channel.of_number(column, codes, layout))
+            logarithms = isinstance(table.spaces[column], Ratio)
+            make = Channel.of_logarithms if logarithms else Channel.of_number
+            channels.append(make(column, codes, layout))
             continue
         labels, first, counts = np.unique(seen, return_index=True, return_counts=True)
         common = np.lexsort((first, -counts))[: 1 if len(labels) == 2 else _MOST_LABELS]

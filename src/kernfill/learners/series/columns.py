@@ -76,7 +76,7 @@ class Gaps:
         spread = np.ones(len(self.positions)) if self.by_row.spread is None else self.by_row.spread
         if channel.label is None:
             mean = channel.plain(self.by_row.scores[:, 0].astype(np.float64))
-            spread = spread / channel.deviation
+            spread = spread / channel.slope(mean)
         else:
             chance = self._chances(space, np.array([channel.label]))[:, 0]
             mean = (chance - channel.centre) / channel.deviation
@@ -91,7 +91,9 @@ class Gaps:
         values = np.array([own.in_units(fill) for own, fill in zip(channels, fills, strict=True)]).T
         if not isinstance(space, Categorical):
             return Estimate(
-                values, source, None if spreads is None else spreads[0] * channels[0].deviation
+                values,
+                source,
+                None if spreads is None else spreads[0] * channels[0].slope(fills[0]),
             )
         common = np.array([channel.label for channel in channels])
         chances = self._chances(space, np.arange(len(space.labels))) + 1e-4

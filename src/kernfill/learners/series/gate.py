@@ -238,7 +238,7 @@ def _trust(cases: Cases, fills: Floats, truth: Floats, blocks: Ints) -> Floats:
             return otherwise
         slope = products.sum() / squares.sum()
         error = np.linalg.norm(products - slope * squares) / squares.sum()
-        return 1.0 if slope > 0.5 + error else float(np.clip(slope - error, 0, 1))
+        return 1.0 if slope > 0.5 + error / 2 else float(np.clip(slope - error, 0, 1))
 
     overall = share(cases.kinds < KINDS - 1, 1.0)
     return np.array([*(share(cases.kinds == kind, overall) for kind in range(KINDS - 1)), 1.0])
