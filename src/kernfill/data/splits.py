@@ -50,4 +50,4 @@ def whole_entities(
     present = np.unique(observed.cells.index[:, axes])
     count = min(max(1, round(share * len(present))), len(present) - 1)
     chosen = rng.choice(present, count, replace=False)
-    return np.isin(observed.cells.index[:, axes], chosen).any(axis=1)
+    return np.asarray(np.isin(observed.cells.index[:, axes], chosen).any(axis=1))

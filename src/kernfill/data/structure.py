@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from typing import Any
+
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
@@ -41,7 +43,10 @@ class Structure:
     def stacked(self, more: "Structure") -> "Structure":
         """These rows, then those."""
         pairs = {name: (getattr(self, name), getattr(more, name)) for name in _BY_ROW}
-        return replace(self, **{n: np.concatenate(p) for n, p in pairs.items() if p[0] is not None})
+        joined: Any = {
+            name: np.concatenate(own) for name, own in pairs.items() if own[0] is not None
+        }
+        return replace(self, **joined)
 
 
 INDEPENDENT = Structure()

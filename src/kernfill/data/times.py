@@ -37,7 +37,7 @@ class TimeAxis:
             return cls(names, True, (1.0, *units))
         if len(words) > 2 and tuple(words) == CALENDAR[: len(words)]:
             return cls(names, True)
-        sizes = [np.nanmax(part) - np.nanmin(part) + 1 for part in map(_numbers, found[1:])]
+        sizes = [float(np.nanmax(part) - np.nanmin(part)) + 1 for part in map(_numbers, found[1:])]
         if words[1:] == ["month"]:
             sizes = [12]
         return cls(names, False, tuple(np.cumprod([1.0, *sizes[::-1]])[::-1].tolist()))
@@ -64,7 +64,7 @@ class TimeAxis:
             return [times]
         if self.units:
             least = [np.nanmin(_numbers(locate(sheet, name, "--time"))) for name in self.names]
-            rest, parts = times - np.dot(least, self.units), []
+            rest, parts = times - np.dot(least, self.units), list[Floats]()
             for start, unit in zip(least, self.units, strict=True):
                 whole = np.floor(rest / unit + 1e-6)
                 rest, parts = rest - whole * unit, [*parts, start + whole]

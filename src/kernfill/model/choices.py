@@ -42,7 +42,8 @@ def settled(
     if given.unpivoted and (by_keys or fixed or options.get("learner") in MARGIN_LEARNERS):
         given = given.unpivoted()
     if given.plainer and given.imputer.codings:
-        settings = make_settings(given, **{**options, "slack_groups": None})
+        method = {name: value for name, value in options.items() if name != "slack_groups"}
+        settings = make_settings(given, **method)
         if not learner_for(given.imputer.dataset, settings, resources).relates_rows:
             given = given.plainer()
     return given, make_settings(given, **options)

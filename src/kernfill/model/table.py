@@ -66,7 +66,7 @@ class TableImputer(Imputer[Rows]):
     def scores(self) -> list[Grade]:
         """But for a time or a coordinate that has no gap."""
         named = self.schema.roles.names if self.relates_rows else ()
-        pairs = zip(self.grades, self.rows.wanted.any(axis=0), strict=False)
+        pairs = zip(self.grades, map(np.any, self.rows.wanted.T), strict=False)
         return [grade for grade, has_gaps in pairs if has_gaps or grade.column not in named]
 
     def fitted(self, settings: Settings, resources: Resources, loss: Loss | None) -> Self:

@@ -114,8 +114,8 @@ def _distributions(panel: Axes, title: str, observed: Floats, copies: Floats) ->
         panel.bar(range(len(shares)), shares, color=[OBSERVED, *[FILLED] * len(copies)])
         panel.set(title=figures.shortened(title, 40), ylabel="share", xticks=[])
         return
-    for values, colour, width in [*((own, FILLED, 0.6) for own in copies), (observed, OBSERVED, 2)]:
-        if len(values := values[np.isfinite(values)]):
+    for sample, colour, width in [*((own, FILLED, 0.6) for own in copies), (observed, OBSERVED, 2)]:
+        if len(values := sample[np.isfinite(sample)]):
             shares = np.linspace(0, 1, min(len(values), 400) + 1)
             heights = np.quantile(values, shares, method="inverted_cdf")
             panel.step(heights, shares, where="post", color=colour, linewidth=width)

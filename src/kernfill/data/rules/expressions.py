@@ -156,6 +156,7 @@ class Rising(Expression):
     def at(self, point: Point) -> tuple[Floats, Slopes]:
         inner, slopes = self.inner.at(point)
         value = self._of(inner)
+        slope: Floats
         if self.function == "power":
             slope = self.exponent * np.abs(inner) ** (self.exponent - 1)
         else:

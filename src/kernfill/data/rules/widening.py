@@ -42,7 +42,7 @@ def stated_values(rules: Sequence[RowRule]) -> dict[int, list[float]]:
         for part in claim.parts if isinstance(claim, Junction) else ():
             yield from settings(part)
 
-    values = defaultdict(list)
+    values: dict[int, list[float]] = defaultdict(list)
     for own in (own for rule in rules for own in settings(rule.claim)):
         values[own.column] += own.values
     return values
@@ -53,7 +53,8 @@ def implied_values(
 ) -> dict[int, list[float]]:
     """By column, the values that the rules leave some gap no choice but to take, roughly."""
     opened = list(variables)
-    constraints, values = [rule.constraint for rule in rules], defaultdict(list)
+    constraints = [rule.constraint for rule in rules]
+    values: dict[int, list[float]] = defaultdict(list)
     for members in linked(constraints):
         own = [constraints[at] for at in members]
         columns = System.of(own, 0).columns

@@ -231,7 +231,9 @@ class Covariance:
 
     def on_axis(self, axis: int, terms: Sequence[Term], block: Floats) -> Floats:
         """The weighted sum of these terms' kernels on one axis, times entities by columns."""
-        return sum(self.weight(term) * (self.factors[term, axis] @ block) for term in terms)
+        return np.asarray(
+            sum(self.weight(term) * (self.factors[term, axis] @ block) for term in terms)
+        )
 
     def influence(self, observed: Observations) -> dict[str, float]:
         """Shares of the prior variance, largest first, under names that a user can read.

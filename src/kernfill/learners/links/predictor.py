@@ -144,7 +144,7 @@ class NetworkPredictor:
 
     def placed(self, index: Ints) -> Bools:
         """Whether the layer and both ends of each fact (facts by axes) had a fact in the fit."""
-        return (self.scorer.stack.places(index) >= 0).all(axis=0)
+        return np.asarray((self.scorer.stack.places(index) >= 0).all(axis=0))
 
     def held_out_log_odds(
         self, facts: Ints, count: int, resources: Resources

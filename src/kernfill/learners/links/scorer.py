@@ -153,7 +153,7 @@ class LinkScorer:
         assert self.history_logistic is not None and items is not None
         log_odds = np.empty(len(index))
         for block in batches(len(index), _PLACES_PER_BLOCK):
-            features = items.features_alone(histories, index[block], new[block])
+            features = items.features_alone(histories, index[block], np.asarray(new)[block])
             log_odds[block] = self.history_logistic(features)
         return 0.999 * expit(log_odds)
 

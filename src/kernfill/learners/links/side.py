@@ -69,7 +69,7 @@ class SideKernel:
         return dict(each_content_distance(_some(entities, self.references)))
 
     def combined(self, pieces: dict[str, Floats]) -> Floats:
-        return sum(weight * pieces[name] for name, weight in self.weights.items())
+        return np.asarray(sum(weight * pieces[name] for name, weight in self.weights.items()))
 
     def distances(self, entities: Entities, chosen: Ints) -> Floats:
         """The chosen entities, at most `ENTITIES_PER_BLOCK`, by the references."""

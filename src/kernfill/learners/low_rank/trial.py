@@ -65,7 +65,7 @@ def _explained(entities: Ints, lines: Ints, errors: Floats, held_out: Bools) -> 
     pairs = ranks[tested][near.row], near.col
 
     def total(values: Floats) -> Floats:
-        return np.bincount(near.row, values, len(tested))
+        return np.bincount(near.row, values, len(tested)).astype(float)
 
     weights = (by_pattern[pairs] ** power for power in _POWERS)
     means = [total(one * near.data) / (total(one) + 1) for one in weights]

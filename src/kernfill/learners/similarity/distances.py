@@ -117,7 +117,7 @@ def completed_coordinates(grid: Floats, axes: Sequence[int]) -> Floats:
         slices.append(part.reshape(length, -1))
 
     def product(block: Floats) -> Floats:
-        return sum(part @ (part.T @ block) / part.shape[1] for part in slices)
+        return np.asarray(sum(part @ (part.T @ block) / part.shape[1] for part in slices))
 
     return leading_factor(product, length, _COMPLETED_RANK)
 
