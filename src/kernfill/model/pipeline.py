@@ -106,9 +106,9 @@ def _facing_gaps(
     if imputer.relates_rows:
         grades = list(validated.grades)
         for block in imputer.predictions(asked, resources):
-            usual = validated.targets[block.target].held_out.estimate
+            tested = validated.targets[block.target].held_out.estimate
             grades[block.target] = rescaled(
-                grades[block.target], usual, block.estimate, block.calibration
+                grades[block.target], tested, block.estimate, block.calibration
             )
         return grades
     errors: dict[int, list[Floats]] = defaultdict(list)
