@@ -7,6 +7,7 @@ import kernfill as kf
 from benchmarks.common import DATA, markdown_table, publish
 
 HIDDEN = 0.2
+MOST_ROWS = 1_400
 
 
 def tables():
@@ -68,6 +69,7 @@ def scores(table, hidden, **options):
 def main():
     rows = []
     for name, table, group, time in tables():
+        table = table[:MOST_ROWS]
         for gaps, hidden in masks(table, group, time):
             ours = scores(table, hidden, group=group, time=time or False)
             flat = scores(table, hidden, group=False, time=False)

@@ -32,6 +32,8 @@ def _mixed(frame, random, root, start):
         best = minimize_scalar(lambda at: solved(at)[0], bounds=(0, 3), options={"xatol": 1e-3}).x
     else:
         best = minimize(lambda at: solved(at)[0], start, method="SLSQP", tol=1e-3).x
+        if np.abs(best).max() > 3:  # The quick optimiser runs off about once in 3,000 fits.
+            best = minimize(lambda at: solved(at)[0], start, bounds=[(-3, 3)] * len(start)).x
     _, estimates, variances, noise = solved(best)
     result = dict(zip(terms, zip(estimates[1:], variances[1:], strict=True), strict=True))
     return result, noise * root(best) @ root(best).T, noise

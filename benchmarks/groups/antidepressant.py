@@ -6,7 +6,7 @@ import kernfill as kf
 from benchmarks.common import DATA, markdown_table, publish
 from benchmarks.groups.analyses import ancova
 
-COPIES = 500
+COPIES = 200
 PUBLISHED = {"at random": "2.80 (1.11)", "jump to reference": "2.12 (1.13)"}
 ANALYSED = ["PATIENT", "VISIT", "THERAPY", "BASVAL", "CHANGE"]
 

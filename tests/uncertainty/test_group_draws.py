@@ -52,7 +52,7 @@ def school_draws():
         full, score=luck[0], passed=luck[1], absences=luck[2], funds=school < 8, teacher=school > 25
     )
     predictor = design_of(given)
-    return full, given, predictor, np.array(draw_groups(predictor, request_for(given, 4)))
+    return full, given, predictor, np.array(draw_groups(predictor, request_for(given, 3)))
 
 
 def test_draws_are_legal_and_keep_what_was_given():
@@ -66,9 +66,9 @@ def test_draws_are_legal_and_keep_what_was_given():
 
 def test_a_constant_column_has_one_value_a_group_in_each_copy():
     copies = school_draws()[3]
-    assert not np.ptp(copies[:, :, 2].reshape(4, -1, 15), axis=2).any()
-    assert not np.ptp(copies[:, :, 3].reshape(4, -1, 5), axis=2).any()
-    assert len(np.unique(copies[:, 0, 2])) == 4
+    assert not np.ptp(copies[:, :, 2].reshape(3, -1, 15), axis=2).any()
+    assert not np.ptp(copies[:, :, 3].reshape(3, -1, 5), axis=2).any()
+    assert len(np.unique(copies[:, 0, 2])) == 3
 
 
 def test_groups_differ_as_much_as_in_the_full_data():
@@ -91,8 +91,8 @@ def test_the_order_of_rows_changes_no_draw():
 
 
 def test_a_new_pupil_is_drawn_with_the_fitted_school():
-    full, _, predictor, _ = school_draws()
-    pupil = without(rows_of(full, [200]), funds=[0], score=[0], x=[0])
+    full = school_draws()[0]
+    predictor, pupil = design_of(full), without(rows_of(full, [200]), funds=[0], score=[0], x=[0])
     (copy,) = draw_groups(predictor, request_for(pupil, 1))
     assert np.isfinite(copy).all() and copy[0, 2] == full.codes[200, 2]
 

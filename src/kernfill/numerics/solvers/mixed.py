@@ -10,6 +10,7 @@ binary response, y is the latent normal of Albert and Chib (1993), and σ is 1.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice, product
 
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
@@ -27,6 +28,7 @@ _LARGEST_ANGLE = 8.0
 """Effects of 300 σ. Larger ones would lose σ itself in rounding."""
 _JITTER = 1e-9
 _MOST_WIDENINGS = 12
+_MOVES_A_STEP = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,10 @@ class MixedChain:
         # For each level, on the scales of `_root`: deviations, then correlations with the first.
         self.angles = np.zeros((len(nest.counts), 2 * slopes - 1))
         self.angles[self.levels, :slopes] = 1.0
+        entries = [*product(self.levels, range(2 * slopes - 1))]
+        self.entries = cycle(entries)
+        # Moving an entry is most of a step's cost. A probit takes more steps, so each does less.
+        self.moves = min(len(entries), max(_MOVES_A_STEP, 0 if probit else len(entries) // 3))
         self.shrunk_variance = 0.01
         self.state = Draw(np.zeros(len(shrunk)), np.zeros((nest.counts[-1], slopes)), 1.0)
 
@@ -132,7 +138,7 @@ class MixedChain:
     def _move_roots(
         self, precision: Floats, shift: Floats, squares: float, rng: np.random.Generator
     ) -> None:
-        """Each entry of each L in turn, with σ integrated out."""
+        """The next few entries of the L's, with σ integrated out."""
         count, floor = int(self.observed.sum()), _LEAST_NOISE**2
         prior_deviations = np.full(self.angles.shape[1], 0.7)
         prior_deviations[: self.slopes] = 2.0 if self.probit else 4.0
@@ -145,11 +151,9 @@ class MixedChain:
             prior = np.sum((self.angles / prior_deviations) ** 2)
             return float(-(misfit + effects.log_determinant + prior) / 2)
 
-        for level in self.levels:
-            width = 8 / np.sqrt(self.nest.counts[level] + 8)
-            for at, angle in enumerate(self.angles[level].copy()):
-                moved = _slice(partial(log_posterior, level, at), angle, width, rng)
-                self.angles[level, at] = moved
+        for level, at in islice(self.entries, self.moves):
+            width, angle = 8 / np.sqrt(self.nest.counts[level] + 8), self.angles[level, at]
+            self.angles[level, at] = _slice(partial(log_posterior, level, at), angle, width, rng)
 
     def _root(self, level: int) -> Floats:
         deviations, angles = self.angles[level, : self.slopes], self.angles[level, self.slopes :]
