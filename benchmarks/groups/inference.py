@@ -87,6 +87,7 @@ def main():
                 [
                     f"{name}: {term} = {truth:.3g}" if method == methods[0] else "",
                     method,
+                    len(own),
                     own.estimate.mean(),
                     own.estimate.std(),
                     own.error.mean(),
@@ -94,5 +95,5 @@ def main():
                     *(own[key].mean() if key in own else None for key in COMPONENTS),
                 ]
             )
-    header = ["Study", "Copies", "Estimate", "Spread", "Standard error", "Coverage"]
+    header = ["Study", "Copies", "Samples", "Estimate", "Spread", "Standard error", "Coverage"]
     publish("group-inference", markdown_table([*header, "ICC", "Slope variance"], rows))
