@@ -1,7 +1,6 @@
 """How the rows of a table are related: by their time, their groups and their place."""
 
 from dataclasses import dataclass, replace
-
 from typing import Any
 
 import numpy as np

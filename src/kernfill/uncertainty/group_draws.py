@@ -39,7 +39,7 @@ def draw_groups(predictor: MultilevelModel, request: DrawRequest) -> list[Floats
     sampler, copies = None, []
     for _ in range(request.count):
         codes = rows.codes.copy()
-        for column in order[lacking.any(axis=0)[order]]:
+        for column in order[lacking[:, order].any(axis=0)]:
             gaps = np.flatnonzero(np.isnan(codes[:, column]))
             estimate = estimates[column][np.argsort(np.argsort(rows.origin[gaps]))]
             firsts = rows.firsts(design.levels[column])
@@ -89,8 +89,8 @@ class _Subjects:
         if not own.any():
             return None
         # The constants make visit 0 here, and a row without a visit has no other place.
-        visit, column = np.nonzero(np.vstack([constant, own])[:, order])
-        column = order[column]
+        visit, place = np.nonzero(np.vstack([constant, own])[:, order])
+        column = order[place]
         slots = np.full((design.visit_count + 1, len(order)), -1)
         slots[visit, column] = np.arange(len(visit))
         slots = np.where(constant, slots[0], slots[visits + 1])

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.spaces import Date, Ordinal, Scalar
+from kernfill.data.spaces import Date, Number, Ordinal, Scalar
 from kernfill.data.table import Table
 from kernfill.errors import InputError
 from kernfill.learners.multilevel.layout import Design, Grouped
@@ -150,5 +150,6 @@ def _moved(space: Scalar, codes: Floats, mean: Floats, difference: Floats, luck:
     if isinstance(space, Ordinal):
         positions = np.interp(numbers, space.points, np.arange(len(space.points)))
         return space.points[np.minimum(positions + luck[0], len(space.points) - 1).astype(np.intp)]
+    assert isinstance(space, Number)
     step = space.step if isinstance(space, Date) else float(space.discrete)
     return space.legal(numbers + step * (luck[0] - 0.5))

@@ -174,7 +174,7 @@ def _folds(
     resources: Resources,
 ) -> tuple[int, list[Fold]]:
     """Of whole groups, at the outermost level at which some column lacks whole groups."""
-    gaps = np.isnan(rows.codes).any(axis=0)
+    gaps = np.asarray(np.isnan(rows.codes).any(axis=0))
     levels = [trial.level for own, has in zip(trials, gaps, strict=True) if has for trial in own]
     level = min([rows.depth - 1, *levels])
     count = rows.nest.counts[level]

@@ -8,7 +8,7 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Categorical, Real, Scalar
 from kernfill.data.table import Table
 from kernfill.learners import tabular
-from kernfill.learners.base import Estimate, HeldOut, TablePredictor
+from kernfill.learners.base import Estimate, HeldOut, RelatedRowsPredictor, TablePredictor
 from kernfill.learners.multilevel.layout import Design, Grouped
 from kernfill.learners.multilevel.variables import Variables
 from kernfill.learners.settings import Settings
@@ -109,4 +109,5 @@ class FlatFit:
                 companions=view.columns[own.companions[real]],
                 hidden=None if own.hidden is None else own.hidden[:, real],
             )
+        assert not isinstance(fit.predictor, RelatedRowsPredictor)
         return cls(Flat(view, fit.predictor), held_out, fit.influence[:count, :count])

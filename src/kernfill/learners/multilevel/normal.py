@@ -98,7 +98,7 @@ class Normal:
         expected = self.mean + total[nest.leaves[units]]
         expected += asked.times(gains, values[units] - expected)
         variances = np.diag(self.within) - np.sum(gains * self.within, axis=2)[asked.pattern_of]
-        for block in gaps.blocks(len(units) * covariance.any()):
+        for block in gaps.blocks(len(units) * bool(covariance.any())):
             kept = np.eye(len(self.mean)) - gains[asked.pattern_of[block]]
             variances[block] += np.sum(kept @ covariance[nest.leaves[units[block]]] * kept, axis=2)
         return expected, np.maximum(variances, _NOISE)

@@ -39,7 +39,7 @@ class Nest:
     @cached_property
     def parents(self) -> list[Ints]:
         """For each level, each group's enclosing one; 0 for the outermost."""
-        parents = [np.zeros(count, np.intp) for count in self.counts]
+        parents: list[Ints] = [np.zeros(count, np.intp) for count in self.counts]
         for level in range(1, len(parents)):
             parents[level][self.groups[:, level]] = self.groups[:, level - 1]
         return parents

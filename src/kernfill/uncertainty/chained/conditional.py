@@ -7,6 +7,7 @@ skew and unequal spread.
 """
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Conditional:
                 np.argsort(-counts, kind="stable")[: min(len(values), MOST_LABELS) - 1]
             ]
         else:
-            self.values = marginal_of(space, seen)
+            self.values = marginal_of(cast(Number, space), seen)
             atom = self.values.atom
             self.singled = np.array([atom] if atom is not None and len(values) > 2 else [])
         self.questions, left = [], codes
@@ -125,7 +126,7 @@ def _best_scale(
     codes: Floats, space: Scalar, offer: Offer, rows: Grouped, level: int, nest: Nest
 ) -> tuple[Variables, Terms]:
     """The number itself or, if it is skewed, its logarithm: whichever has the higher likelihood."""
-    seen, found = ~np.isnan(codes), []
+    seen, found = ~np.isnan(codes), list[tuple[Any, ...]]()
     for logs in True, False:
         scale = Variables.of(codes[:, None], [space], logs=logs)
         response = scale.read(codes[:, None])[:, 0]
