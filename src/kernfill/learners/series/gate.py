@@ -85,7 +85,7 @@ def fit_gate(
         )
 
     mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, channels))
-    fills = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
+    fills: Floats = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
     trust = _trust(cases, fills, truth, blocks)
     fills, usual = _trusted(cases, fills, trust), _usual_spread(cases)
     sizes = np.log(np.abs(truth - fills) / usual + 0.02).astype(np.float32)
