@@ -185,11 +185,14 @@ def test_a_date_is_one_id_in_every_form():
     assert fit(log, keys=KEYS, value="stars").predict(pairs).source[0] == "model"
 
 
-def test_new_cells_of_a_fitted_user_are_named_and_leave_the_top(model):
+def test_new_cells_of_a_fitted_user_count_or_are_named_and_leave_the_top(model):
     best = model.top(1, per="user").head(1)
+    known = best[KEYS].assign(stars=1)
+    assert model.top(1, per="user", known=known).item[0] != best.item[0]
+    assert model.predict(best[KEYS], known=known)["mean"][0] < best["mean"][0]
+    margin = kf.fit(kf.Relation(ratings()[1], KEYS, "stars"), learner="mmr", effort="quick")
     with pytest.warns(kf.KernfillWarning, match="1 new cell of fitted entities"):
-        again = model.top(1, per="user", known=best[KEYS].assign(stars=1))
-    assert again.item[0] != best.item[0]
+        margin.top(1, per="user", known=known)
 
 
 def test_top_ranks_by_the_label_that_means_yes_or_says_which():

@@ -143,11 +143,11 @@ def test_the_error_and_the_intervals_are_honest_on_untested_pairs(layers, keys, 
     assert 0.83 < np.mean((cells.low <= hidden) & (hidden <= cells.high)) < 0.97
 
 
-def test_a_long_outage_gets_a_warning_and_scattered_gaps_do_not():
+def test_without_a_time_a_long_outage_gets_a_warning_and_scattered_gaps_do_not():
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=400)})
     log["level"], log["wind"] = np.cumsum(rng.normal(size=400)), rng.normal(size=400)
-    kf.fit(log.assign(level=log.level.mask(rng.random(400) < 0.6)), effort="quick")
+    kf.fit(log.assign(level=log.level.mask(rng.random(400) < 0.6)), time=False, effort="quick")
     log.loc[100:160, "level"] = np.nan
     with pytest.warns(kf.KernfillWarning, match="level: expect larger errors.*stretches of day"):
-        kf.fit(log, effort="quick")
+        kf.fit(log, time=False, effort="quick")

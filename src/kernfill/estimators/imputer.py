@@ -44,6 +44,10 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
         indicated_: The positions of the columns that get an indicator.
     """
 
+    # An imputer that was pickled before these existed has none of its own.
+    time = group = place = None
+    _no_rows: Any = None
+
     def __init__(
         self,
         *,
@@ -121,7 +125,8 @@ class KernelImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
             if gaps[:, position].any():
                 places = np.flatnonzero(gaps[:, position]).tolist()
                 filled = filled.with_columns(filled[:, position].scatter(places, constant))
-        filled = nw.from_native(in_dtypes(filled.to_native(), self._no_rows), eager_only=True)
+        if self._no_rows is not None:
+            filled = nw.from_native(in_dtypes(filled.to_native(), self._no_rows), eager_only=True)
         names = self.get_feature_names_out()[self.n_features_in_ :]
         flags = [
             nw.new_series(name, gaps[:, position], nw.Boolean, backend=filled.implementation)

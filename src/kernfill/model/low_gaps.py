@@ -57,11 +57,12 @@ def low_notes(codings: Sequence[Coding], rows: Rows, assumed: bool) -> list[Gues
     if np.sum(with_gaps & (together > _TOGETHER)) < max(_FEWEST_COLUMNS, 0.75 * with_gaps.sum()):
         return []
     shares = gaps.mean(axis=1)
-    # A lower tail that is cut short is a second sign, so fewer standard errors will do.
+    # A lower tail that is cut short is a second sign, so fewer standard errors will do. Not too
+    # few: any skewed column has such a tail, and several shares are tried.
     least, low, high, most = np.nanquantile(
         codes[:, together > _TOGETHER], [0, 0.1, 0.9, 1], axis=0
     )
-    needed = 2.5 if np.mean(low - least < (most - high) / 2) > 0.5 else 4.0
+    needed = 3.2 if np.mean(low - least < (most - high) / 2) > 0.5 else 4.0
     for count in (max(int(share * len(shares)), 5) for share in _LOWEST_SHARES):
         if len(shares) < 4 * count:
             continue

@@ -110,8 +110,8 @@ def _distributions(panel: Axes, title: str, observed: Floats, copies: Floats) ->
     """Shares of yes; or cumulative, which needs no bins and suits a few draws as well as many."""
     seen = observed[np.isfinite(observed)]
     if len(seen) and np.isin(seen, (0, 1)).all() and np.isin(copies, (0, 1)).all():
-        shares = [seen.mean(), *copies.mean(axis=1)]
-        panel.bar(range(len(shares)), shares, color=[OBSERVED, *[FILLED] * len(copies)])
+        yes = [seen.mean(), *copies.mean(axis=1)]
+        panel.bar(range(len(yes)), yes, color=[OBSERVED, *[FILLED] * len(copies)])
         panel.set(title=figures.shortened(title, 40), ylabel="share", xticks=[])
         return
     for sample, colour, width in [*((own, FILLED, 0.6) for own in copies), (observed, OBSERVED, 2)]:
