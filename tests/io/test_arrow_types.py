@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from kernfill.errors import InputError
 from kernfill.io import read_sheet
 from tests.io.sheets import first_values, notable, read
 
@@ -124,7 +125,14 @@ def test_only_gaps_change(array):
     sheet = read_sheet(table)
     check(sheet, table, sheet.filled(first_values(sheet)))
     through_parquet(table)
-    sheet = read_sheet(table.to_pandas(types_mapper=pd.ArrowDtype))
+    frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+    sheet = read_sheet(frame)
+    try:
+        frame["z"].array.__arrow_array__().validate(full=True)
+    except pa.ArrowInvalid:  # pandas 2 has garbled it
+        with pytest.raises(InputError, match="pass the Arrow table"):
+            sheet.columns[1]
+        return
     result = sheet.filled(first_values(sheet))
     check(sheet, table, pa.table({name: pa.array(result[name].array) for name in result}))
 

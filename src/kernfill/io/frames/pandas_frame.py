@@ -17,6 +17,7 @@ from kernfill.io.frames.arrow_table import can_have, from_arrow, to_arrow
 from kernfill.io.frames.numpy_array import TYPED_KINDS, from_numpy
 from kernfill.io.frames.sheet import Coded, FrameSheet
 from kernfill.io.options import ReadOptions
+from kernfill.io.sheet import damage_reported
 
 
 class PandasSheet(FrameSheet):
@@ -96,7 +97,13 @@ class PandasSheet(FrameSheet):
         if isinstance(series.dtype, np.dtype | pd.SparseDtype):
             return from_numpy(series.to_numpy())
         if isinstance(series.dtype, pd.ArrowDtype):
-            return from_arrow(series.array.__arrow_array__())
+            column = series.array.__arrow_array__()
+            # pandas 2 garbles some nested types, and reading those would abort the process.
+            with damage_reported(
+                f"column {self.names[position]!r}", "array", "pass the Arrow table"
+            ):
+                column.validate(full=column.type.num_fields > 0)
+            return from_arrow(column)
         typed = isinstance(series.dtype, pd.StringDtype) or series.dtype.kind in TYPED_KINDS
         return plain(pa.array(series)) if typed else series.to_numpy(object)
 
