@@ -279,6 +279,10 @@ def test_generated_dialects_come_back_byte_for_byte_outside_the_gaps(case):
     assert sheet.filled(first_values(sheet)) == expected
 
 
+def test_another_mark_inside_a_quoted_cell_of_several_lines_is_no_separator():
+    assert table(read(b'id,c0\nr0,"w;\n;z"'))["c0"] == ["w;\n;z"]
+
+
 def read_and_fill(data):
     with suppress(InputError):
         sheet = read(data)

@@ -103,7 +103,7 @@ def test_blank_follow_ups_give_a_missing_answer_away():
     for copy in completions(model):
         assert np.mean(copy.ever_smoked[:120] == truth[:120]) > 0.9
         assert ((copy.ever_smoked == "no") == copy.cigs_per_day.isna()).all()
-    assert len(model.predict()) == (table.isna() & model.fill().notna()).sum(axis=None)
+    assert len(model.predict()) == (table.isna() & model.fill().notna()).to_numpy().sum()
 
 
 def test_a_skipped_question_takes_its_own_follow_up_along():

@@ -104,6 +104,12 @@ def _checked(name: str, record: Record) -> Any:
     return built
 
 
+def _outline(array: Any) -> list[Any]:
+    """What an array's neighbours rely on: its type, its shape, and the range of an index."""
+    ends = [int(array.min()), int(array.max())] if array.size and array.dtype.kind in "iu" else []
+    return [array.dtype.name, list(array.shape), ends]
+
+
 def _digest(data: memoryview) -> bytes:
     return hashlib.sha256(data[:-_DIGEST_LENGTH]).hexdigest().encode()
 
@@ -159,7 +165,7 @@ class _Writer:
             entry = f"arrays/{len(self.objects)}.npy"
             with self._archive.open(zipfile.ZipInfo(entry), "w", force_zip64=True) as stream:
                 np.save(stream, value, allow_pickle=False)
-            return {"array": entry}
+            return {"array": entry, "outline": _outline(value)}
         if type(value) not in self._names:
             raise InputError(
                 f"a model file holds no code, so it cannot hold this {type(value).__name__}: use "
@@ -177,17 +183,19 @@ class _Reader:
     def read(self, description: dict[str, Any]) -> Any:
         for entry in description["objects"]:
             if "array" in entry:
-                self._objects.append(self._array(entry["array"]))
+                self._objects.append(self._array(entry["array"], entry.get("outline")))
             else:
                 fields = {name: self._decode(item) for name, item in entry["fields"].items()}
                 self._objects.append(Record(entry["class"], **fields))
         return self._decode(description["root"])
 
-    def _array(self, entry: str) -> Any:
+    def _array(self, entry: str, outline: list[Any] | None) -> Any:
         with self._archive.open(entry) as stream:
             array = np.lib.format.read_array(stream, allow_pickle=False)
         if array.dtype.kind not in _ARRAY_KINDS:
             raise ValueError("not a numeric array")
+        if outline not in (None, _outline(array)):
+            raise ValueError("not the array that the description names")
         return array
 
     def _decode(self, value: Any) -> Any:
