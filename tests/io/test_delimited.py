@@ -281,6 +281,8 @@ def test_generated_dialects_come_back_byte_for_byte_outside_the_gaps(case):
 
 def test_another_mark_inside_a_quoted_cell_of_several_lines_is_no_separator():
     assert table(read(b'id,c0\nr0,"w;\n;z"'))["c0"] == ["w;\n;z"]
+    titled = b'A title\n\nid,c0,c1\nr0,"w|\n z","w\n|z"\nr1,,"w\n|z"\n'
+    assert table(read(titled))["c1"] == ["w\n|z"] * 2
 
 
 def read_and_fill(data):

@@ -42,7 +42,8 @@ def guess_dialect(data: bytes, given: str | None) -> tuple[Dialect, tuple[Guess,
     tried = [_refined(sample, mark, final) for mark in _NAMES if mark.encode() in sample]
     # The wrong mark cuts a quoted cell of several lines into more records, which may look even.
     most = max(map(len, tried), default=0)
-    quoted = [own for own in tried if len(own) < most and _is_rectangle(own)]
+    joined = [own for own in tried if len(own) < most and own.unclosed is None]
+    quoted = [own for own in joined if _evenness(own) > 1]
     best = max(quoted or tried, key=_evenness, default=None)
     if best is not None and (_evenness(best) <= 0 or _is_one_column(sample, best)):
         best = None
@@ -107,11 +108,6 @@ def _evenness(records: Records) -> float:
     if widths[0] == 1 and widths[-1] == 1 and 2 * count <= len(widths):
         return 0
     return count
-
-
-def _is_rectangle(records: Records) -> bool:
-    widths = _widths(records)
-    return records.unclosed is None and len(widths) > 1 and _evenness(records) == len(widths)
 
 
 def _is_one_column(sample: bytes, records: Records) -> bool:
