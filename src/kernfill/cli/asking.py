@@ -47,7 +47,7 @@ def suggest(file: str, flags: Flags) -> None:
             given_flags.refuse_fitting_flags(flags, "features", "similarity")
             model = api.load(file, **given_flags.cost(resources))
         else:
-            options = given_flags.method(flags) | given_flags.cost(resources)
+            options = given_flags.fitting(flags, resources)
             model = api.fit(given_flags.relation(file, flags), **options)
         _deliver(model.suggest(count), flags)
 
@@ -65,12 +65,12 @@ def evaluate(file: str, flags: Flags) -> None:
         ) from None
     with given_flags.running(flags) as resources:
         results = api.evaluate(
-            streaming.sampled(file, flags, resources),
+            streaming.Input(file, flags, resources).sampled(),
             observed=shares,
             repeats=flags["repeats"],
             holdout=given_flags.listed(flags["holdout"]),
             plot=flags["plot"],
-            **given_flags.method(flags) | given_flags.cost(resources),
+            **given_flags.fitting(flags, resources),
         ).to_dict("records")
     if flags["json"]:
         print_json(results)

@@ -26,12 +26,13 @@ def fill(file: str, flags: Flags) -> None:
         if flags["model"]:
             given_flags.refuse_fitting_flags(flags)
             model = api.load(flags["model"], **given_flags.cost(resources))
-        if streaming.applies(file, flags, model, resources):
-            streaming.fill(file, output, flags, model, resources)
+        source = streaming.Input(file, flags, resources)
+        if source.streams(model):
+            streaming.fill(source, output, model)
             return
         if model is None:
             _check_blanks(bool(flags.get("absent")), flags)
-            model = streaming.fitted(file, flags, resources)
+            model = source.fitted()
             run = api.applied(model, **given_flags.filling(flags))
         else:
             _check_blanks(api.saved(model).imputer.lists_facts, flags)
@@ -72,7 +73,7 @@ def fit(file: str, flags: Flags) -> None:
     outputs = [output, flags["report"], STANDARD if flags["json"] else None]
     destinations.check(outputs, [file, *given_flags.side_files(flags)])
     with given_flags.running(flags) as resources:
-        model = streaming.fitted(file, flags, resources)
+        model = streaming.Input(file, flags, resources).fitted()
         run = api.applied(model)
         report = api.report_bytes(model, run) if flags["report"] else None
         destinations.write(output, model_bytes(api.saved(model)))

@@ -58,9 +58,11 @@ def side_files(flags: Flags) -> list[str]:
     return [file for own in sides(flags).values() for files in own.values() for file in files]
 
 
-def method(flags: Flags) -> dict[str, Any]:
+def fitting(flags: Flags, resources: Resources) -> dict[str, Any]:
+    """The arguments of `fit` for the method and its cost."""
     given = {name: flags[name] for name in (*_METHOD, "seed") if flags.get(name) is not None}
-    return {"C" if name == "penalty" else name: value for name, value in given.items()}
+    method = {"C" if name == "penalty" else name: value for name, value in given.items()}
+    return method | cost(resources)
 
 
 def filling(flags: Flags) -> dict[str, Any]:

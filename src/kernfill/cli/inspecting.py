@@ -16,8 +16,8 @@ from kernfill.model.selection import gigabytes
 
 def inspect(file: str, flags: Flags) -> None:
     resources = make_resources(flags["jobs"], flags["memory"])
-    options = given_flags.method(flags) | given_flags.cost(resources)
-    run, chosen, memory = api.described(streaming.sampled(file, flags, resources), **options)
+    sample = streaming.Input(file, flags, resources).sampled()
+    run, chosen, memory = api.described(sample, **given_flags.fitting(flags, resources))
     learner = "no learner" if chosen is None else chosen.name
     sheet, readings = run.sheet, run.imputer.readings(run)
     guesses = [*sheet.guesses, *run.imputer.guesses]

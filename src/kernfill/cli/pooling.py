@@ -126,7 +126,7 @@ def _copies(
     regression = _grouped(regression, run, flags)
     # A mistake in the formula should not wait for the fit.
     regression.design(_frame(run, ()).ffill().bfill())
-    model = api.fit(relation, **given_flags.method(flags), **given_flags.cost(resources))
+    model = api.fit(relation, **given_flags.fitting(flags, resources))
     run = api.applied(model, add_rows=flags["add_rows"])
     notes = list(map(str, run.notes()))
     if isinstance(run.imputer, TableImputer) and run.pivoted is None:

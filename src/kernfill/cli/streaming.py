@@ -3,7 +3,8 @@
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import IO
@@ -37,70 +38,91 @@ _MEMORY_A_SAMPLED_CELL = 400
 _LEAST_MEMORY_A_CHUNK_ROW = 20_000
 _CHUNK_ROWS = 100, 100_000
 """Fewer are slow to predict, and more are no faster."""
+_ROLES = ("time", "group", "place")
 
 Filled = tuple[SourceSheet, Sequence[Fill]]
 
 
-def applies(file: str, flags: Flags, model: api.Model | None, resources: Resources) -> bool:
-    if flags.get("keys") or flags.get("matrix"):
-        return False
-    if model is not None and api.saved(model).imputer.shape != "table":
-        return False
-    if destinations.is_folder(file):
-        return True
-    size = _size(file, given_flags.reading(flags), resources)
-    return bool(size and _memory(size, _MEMORY_A_CELL) > resources.memory)
+@dataclass(frozen=True, eq=False)
+class Input:
+    """The file, folder or database table that a command was given. It is measured once."""
 
+    file: str
+    flags: Flags
+    resources: Resources
 
-def sampled(file: str, flags: Flags, resources: Resources) -> api.Relation:
-    """The input, or as many of its rows as the memory allows, taken evenly from all of it."""
-    if not applies(file, flags, None, resources):
-        return given_flags.relation(file, flags)
-    reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
-    most_rows = _most_rows(file, reading, resources)
-    if (related := _related(file, flags, reading, resources)) is not None:
-        return related
-    sample = sample_rows(file, _chunks(file, reading, resources), most_rows, flags["seed"] or 0)
-    return given_flags.relation(sample, _unrelated(flags))
+    def streams(self, model: api.Model | None = None) -> bool:
+        if self.flags.get("keys") or self.flags.get("matrix"):
+            return False
+        if model is not None and api.saved(model).imputer.shape != "table":
+            return False
+        if destinations.is_folder(self.file):
+            return True
+        return bool(self._size and _memory(self._size, _MEMORY_A_CELL) > self.resources.memory)
 
+    def fitted(self) -> api.Model:
+        return api.fit(self.sampled(), **given_flags.fitting(self.flags, self.resources))
 
-def _unrelated(flags: Flags) -> Flags:
-    guessed = (*given_flags.listed(flags.get("no_guess")), "time", "group", "place")
-    return {**flags, "no_guess": guessed}
+    def sampled(self) -> api.Relation:
+        """All of it, or as many of its rows as the memory allows, taken evenly from all of it."""
+        flags = self.flags
+        if not self.streams():
+            return given_flags.relation(self.file, flags)
+        reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
+        if (related := self._related(reading)) is not None:
+            return related
+        sample = sample_rows(self.file, self.chunks(reading), self.most_rows, flags["seed"] or 0)
+        no_guess = (*given_flags.listed(flags.get("no_guess")), *_ROLES)
+        return given_flags.relation(sample, {**flags, "no_guess": no_guess})
 
+    @property
+    def most_rows(self) -> int:
+        return max(1, self.resources.memory // self._row_memory)
 
-def _related(
-    file: str, flags: Flags, reading: ReadOptions, resources: Resources
-) -> api.Relation | None:
-    """The first rows, unbroken, if they are related by a time, groups or a place."""
-    own, _, after = next(
-        windows(_chunks(file, reading, resources), _most_rows(file, reading, resources))
-    )
-    options = given_flags.method(flags) | given_flags.cost(resources)
-    declared = any(flags.get(name) for name in ("time", "group", "place", "longest_gap"))
-    count = len(own)
-    while True:
-        window = Window(own[:count])
-        if after is not None or count < len(own):
-            finding = f"the fit used the first {len(window.blank_rows):,} rows"
-            window.guesses = (Guess(finding, "no more fit the memory", "--memory", notable=True),)
-        relation = given_flags.relation(window, flags)
-        _, learner, memory = api.described(relation, **options)
-        if not (declared or (learner and learner.relates_rows)):
+    def chunks(self, reading: ReadOptions) -> Iterator[SourceSheet]:
+        rows = self.resources.memory // max(self._row_memory, _LEAST_MEMORY_A_CHUNK_ROW)
+        return read_chunks(self.file, reading, int(np.clip(rows, *_CHUNK_ROWS)))
+
+    def _related(self, reading: ReadOptions) -> api.Relation | None:
+        """The first rows, unbroken, if they are related by a time, groups or a place."""
+        flags, resources = self.flags, self.resources
+        declared = any(flags.get(name) for name in (*_ROLES, "longest_gap"))
+        if not declared and set(_ROLES) <= set(given_flags.listed(flags.get("no_guess"))):
             return None
-        if memory <= resources.memory or count == 1:
-            return relation
-        count = (count + 1) // 2
+        own, _, after = next(windows(self.chunks(reading), self.most_rows))
+        count = len(own)
+        while True:
+            window = Window(own[:count])
+            if after is not None or count < len(own):
+                finding = f"the fit used the first {len(window.blank_rows):,} rows"
+                reason = "no more fit the memory"
+                window.guesses = (Guess(finding, reason, "--memory", notable=True),)
+            relation = given_flags.relation(window, flags)
+            _, learner, memory = api.described(relation, **given_flags.fitting(flags, resources))
+            if not (declared or (learner and learner.relates_rows)):
+                return None
+            if memory <= resources.memory or count == 1:
+                return relation
+            count = (count + 1) // 2
+
+    @cached_property
+    def _size(self) -> Size | None:
+        """None for what can be read only once, or only whole."""
+        with reading_errors(self.file):
+            path = Path(self.file)
+            if self.file == STANDARD or not (is_url(self.file) or path.is_file() or path.is_dir()):
+                return None
+        enough = self.resources.memory // _MEMORY_A_BYTE
+        return measure(self.file, enough, given_flags.reading(self.flags))
+
+    @property
+    def _row_memory(self) -> int:
+        assert self._size is not None
+        return max(1, _memory(self._size, _MEMORY_A_SAMPLED_CELL) // max(self._size.rows, 1))
 
 
-def fitted(file: str, flags: Flags, resources: Resources) -> api.Model:
-    options = given_flags.method(flags) | given_flags.cost(resources)
-    return api.fit(sampled(file, flags, resources), **options)
-
-
-def fill(
-    file: str, output: str, flags: Flags, model: api.Model | None, resources: Resources
-) -> None:
+def fill(source: Input, output: str, model: api.Model | None) -> None:
+    file, flags, resources = source.file, source.flags, source.resources
     if flags["draws"] or flags.get("add_rows") or (flags["report"] and model is not None):
         raise InputError(
             f"{file} is filled in chunks, which rules out --draws, --add-rows, and --report with "
@@ -109,18 +131,18 @@ def fill(
     folder = _checked_folder(file, output) if destinations.is_folder(file) else None
     report, notes = None, []
     if model is None:
-        model = fitted(file, flags, resources)
+        model = source.fitted()
         run = api.applied(model)
         notes = list(run.sheet.guesses)
         report = api.report_bytes(model, run) if flags["report"] else None
     saved = api.saved(model)
     # A window as long as the fitted one is known to fit the memory, and was validated.
-    most_rows = _most_rows(file, given_flags.reading(flags), resources)
+    most_rows = source.most_rows
     most_rows = min(most_rows, max(len(saved.imputer.dataset.targets), most_rows // 8))
     reading = saved.imputer.reading(saved.reading(given_flags.reading(flags)))
     with tempfile.TemporaryFile(dir=_beside(flags["cells"] or output)) as cells:
         stream = _Stream(model, resources, flags, cells if flags["cells"] else None)
-        chunks = stream.with_fills(partial(_chunks, file, reading, resources), most_rows)
+        chunks = stream.with_fills(partial(source.chunks, reading), most_rows)
         if is_url(file):
             server_table(file, reading).write(chunks, output)
         elif folder is None:
@@ -220,28 +242,5 @@ def _beside(output: str) -> Path | None:
     return path if path.is_dir() else path.parent
 
 
-def _size(file: str, reading: ReadOptions, resources: Resources) -> Size | None:
-    """None for what can be read only once, or only whole."""
-    with reading_errors(file):
-        if file == STANDARD or not (is_url(file) or Path(file).is_file() or Path(file).is_dir()):
-            return None
-    return measure(file, resources.memory // _MEMORY_A_BYTE, reading)
-
-
 def _memory(size: Size, a_cell: int) -> int:
     return max(size.bytes * _MEMORY_A_BYTE, size.cells * a_cell)
-
-
-def _row_memory(file: str, reading: ReadOptions, resources: Resources) -> int:
-    size = _size(file, reading, resources)
-    assert size is not None
-    return max(1, _memory(size, _MEMORY_A_SAMPLED_CELL) // max(size.rows, 1))
-
-
-def _most_rows(file: str, reading: ReadOptions, resources: Resources) -> int:
-    return max(1, resources.memory // _row_memory(file, reading, resources))
-
-
-def _chunks(file: str, reading: ReadOptions, resources: Resources) -> Iterator[SourceSheet]:
-    rows = resources.memory // max(_row_memory(file, reading, resources), _LEAST_MEMORY_A_CHUNK_ROW)
-    return read_chunks(file, reading, int(np.clip(rows, *_CHUNK_ROWS)))

@@ -17,5 +17,9 @@ class Dataset(Protocol):
     def targets(self) -> Floats:
         """(records, targets) codes, NaN where nothing is known."""
 
+    @property
+    def absent_zero(self) -> bool:
+        """Whether it lists true facts, so that what it lacks is presumed false."""
+
     def split(self, queries: Any, seed: int) -> Bools:
         """The observed cells to validate on, chosen so as to imitate the `queries`."""

@@ -32,6 +32,10 @@ class Table:
     def targets(self) -> Floats:
         return self.codes
 
+    @property
+    def absent_zero(self) -> bool:
+        return False
+
     def split(self, queries: object, seed: int) -> Bools:
         """(rows, columns): every observed cell, since a table's learners cross-validate."""
         return np.isfinite(self.codes)

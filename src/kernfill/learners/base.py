@@ -182,6 +182,8 @@ class RelationFit:
     validation: RelationPredictor | None = None
     """Fitted without the held-out cells. A list of facts is calibrated and graded through it,
     since its held-out cells are all true."""
+    notes: Sequence[Guess] = ()
+    common_spread: ClassVar[bool] = False
 
     def by_target(self, data: Any, held_out: Bools) -> list[HeldOut]:
         return [HeldOut(np.flatnonzero(held_out), own) for own in self.held_out.parts(data.space)]

@@ -45,15 +45,13 @@ def fit(
     held_out = data.split(queries, settings.seed)
     learner, fitted = best_fit(data, held_out, settings, resources)
     names = [coding.name for coding in imputer.codings]
-    if isinstance(fitted, RelationFit) and getattr(data, "absent_zero", False):
+    if isinstance(fitted, RelationFit) and data.absent_zero:
         validated = _of_facts(learner, fitted, data, held_out, names[0], settings, resources)
         return replace(imputer, seed=settings.seed, validated=validated)
 
     baseline = baseline_for(data, held_out, fitted, resources)
-    coded, grades = [], []
-    for at, (space, held) in enumerate(
-        zip(data.spaces, fitted.by_target(data, held_out), strict=True)
-    ):
+    tests, coded, grades = fitted.by_target(data, held_out), [], []
+    for at, (space, held) in enumerate(zip(data.spaces, tests, strict=True)):
         seen = slice(None) if measured is None else measured[held.rows, at]
         ours, theirs = held.estimate[seen], baseline.of_held_out(at, held)[seen]
         truth = data.targets[held.rows, at][seen]
@@ -61,19 +59,20 @@ def fit(
         grades.append(in_own_units(coded[-1], space, ours, theirs, truth))
     beaten = [False] * len(grades)
     if settings.learner == "auto":
-        beaten, fitted = baseline.takes_over(coded, fitted)
+        beaten, kept = baseline.takes_over(coded, fitted)
+        if kept is not fitted:
+            fitted, tests = kept, kept.by_target(data, held_out)
     for at, own in enumerate(grades):
         leans_on = () if beaten[at] else strongest(fitted.influence_on(data, at))
         grades[at] = replace(own, uses_baseline=beaten[at], leans_on=leans_on)
 
-    tests = fitted.by_target(data, held_out)
-    done = calibrate_together(data, tests) if getattr(fitted, "common_spread", False) else {}
+    done = calibrate_together(data, tests) if fitted.common_spread else {}
     targets = resources.map(
         lambda at: _calibrated(data, at, tests[at], baseline, measured, done.get(at)),
         range(len(tests)),
     )
     validated = Validated(learner, fitted.predictor, tuple(targets), tuple(grades))
-    guesses = (*imputer.guesses, *getattr(fitted, "notes", ()))
+    guesses = (*imputer.guesses, *fitted.notes)
     imputer = replace(imputer, seed=settings.seed, validated=validated, guesses=guesses)
     grades = _facing_gaps(imputer, data, queries, baseline, resources)
     return replace(imputer, validated=replace(validated, grades=tuple(grades)))
