@@ -199,6 +199,11 @@ def purchases():
     return Relation(log.loc[log.stars >= 3, KEYS], KEYS, None, absent="zero")
 
 
+def repeated_purchases():
+    log = purchases().frame
+    return Relation(pd.concat([log, log[::3]], ignore_index=True), KEYS, None, absent="zero")
+
+
 def kernel_samples():
     """Each kernel, even one that a fit seldom holds, with a sample that it compares."""
     points = np.random.default_rng(0).normal(size=(4, 3))
@@ -250,6 +255,55 @@ def stations():
     return blanked(pd.DataFrame(rows).assign(shift=np.where(step % 20 < 9, "a", "b")), "level")
 
 
+def shop_days():
+    """A long file of nine shops' hours, whose days are alike but for their level."""
+    rng, (step, shop) = np.random.default_rng(0), np.divmod(np.arange(9 * 96), 9)
+    sales = (2 + np.sin(step * np.pi / 12)) * (3 + shop) + 0.3 * rng.standard_normal(len(step))
+    rows = pd.DataFrame({"step": step, "shop": [f"s{at}" for at in shop], "sales": sales.round(1)})
+    return blanked(rows, "sales")
+
+
+def soil_samples():
+    """A skewed amount over a map, and a label that follows it."""
+    rng = np.random.default_rng(0)
+    x, y = rng.uniform(0, 3, (2, 70)).round(2)
+    lead = (1.2 + np.sin(x) * np.cos(y) + rng.normal(0, 0.08, 70)) ** 4
+    rows = pd.DataFrame({"x": x, "y": y, "lead": lead.round(2)})
+    return blanked(rows.assign(land=np.where(lead > 2, "town", "farm")), "lead")
+
+
+def skewed_spectra():
+    """Less a baseline, so that no column is coded as logarithms."""
+    values = spectra(30, 66)[1]
+    return np.exp((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0) * 1.5) - 1
+
+
+def priced_table():
+    """Each item has one price."""
+    rng = np.random.default_rng(0)
+    item = rng.integers(16, size=120)
+    rows = pd.DataFrame({"item": [f"i{at}" for at in item], "size": rng.normal(size=120) + item})
+    rows["price"] = rng.uniform(1, 30, 16).round(2)[item]
+    return rows.mask(rng.random(rows.shape) < 0.1)
+
+
+def clinics():
+    """Few large groups, which are also a label."""
+    rng, clinic = np.random.default_rng(0), np.arange(64) // 16
+    dose = rng.normal(size=64).round(2)
+    effect = (clinic - 1) * dose + clinic + rng.normal(0, 0.2, 64)
+    rows = pd.DataFrame({"clinic": np.array(list("abcd"))[clinic], "dose": dose, "effect": effect})
+    return blanked(rows, "effect")
+
+
+def distances():
+    """A symmetric matrix, whose diagonal is constant."""
+    places = {f"p{at}": at**1.5 for at in range(9)}
+    pairs = pd.DataFrame([(a, b) for a in places for b in places], columns=PAIRS["keys"])
+    pairs["km"] = (pairs["head"].map(places) - pairs["tail"].map(places)).abs().round(1)
+    return Relation(blanked(pairs, "km"), value="km", symmetric=True, **PAIRS)
+
+
 ALL_KINDS = {
     **KINDS,
     "table-rules": (ruled_table, QUICK),
@@ -263,6 +317,16 @@ ALL_KINDS = {
     "table-groups": (lambda: patients()[1], {"group": "patient", "time": "visit", **QUICK}),
     "table-angles": (timed_table, {"time": False, **QUICK}),
     "series-angles": (veering_wind, QUICK),
+    "series-long": (lambda: Relation(shop_days(), ["shop", "step"], "sales", time="step"), QUICK),
+    "series-map": (soil_samples, {"place": ["x", "y"]}),
+    "table-skewed": (skewed_spectra, QUICK),
+    "table-prices": (priced_table, QUICK),
+    "table-clinics": (clinics, {"group": "clinic", **QUICK}),
+    "ratings-similar-low-rank": (described_ratings, {"learner": "least-squares", **QUICK}),
+    "table-loss-mmr": (small_table, {"learner": "mmr", "value_kernel": np.eye(3), **QUICK}),
+    "sets-observed": (lambda: terms(types={"term": "set"}, combinations="observed"), QUICK),
+    "facts-repeated": (repeated_purchases, QUICK),
+    "distances": (distances, QUICK),
     "table-one-row": (lambda: small_table()[:1].assign(answer=np.nan), {}),
     "table-kernels": (small_table, {"learner": "mmr", "kernel": 2 * Laplace() * Linear() + 1}),
     "table-labels": (labelled_table, QUICK),
@@ -294,7 +358,7 @@ def fitted(kind):
 def _route(kind):
     """Small data takes a route that only other data would."""
     if "low-rank" in kind:
-        return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", normal=0)
+        return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", quick=0, normal=0)
     if "panels" in kind:
         return mock.patch("kernfill.learners.wide.fit._MOST_ROWS", 0)
     if "spectral" in kind:

@@ -2,6 +2,9 @@
 
 Each module here enters checks for one area's stored classes. A class's check runs as soon as it is
 built, after those of the objects that it holds, and raises `ValueError` if something is amiss.
+
+Some parts come in several classes, and must have the size of whatever holds them: a predictor its
+table's columns, a smoother its model's series. The holder calls `serve` on such a part.
 """
 
 import pkgutil
@@ -14,13 +17,18 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.spaces import Scalar
+from kernfill.storable import STORED_CLASSES
 
 Check = TypeVar("Check", bound=Callable[[Any], None])
+SizedCheck = TypeVar("SizedCheck", bound=Callable[[Any, int], None])
 
 ANY = None
 """In a shape, an axis of any length."""
+MOST_GROUPS = 2**28
+"""A sample of a table keeps its groups' numbers, and an array may get an entry for each."""
 
 _CHECKS: dict[str, Callable[[Any], None]] = {}
+_SIZED_CHECKS: dict[str, Callable[[Any, int], None]] = {}
 
 
 def checks(*names: str) -> Callable[[Check], Check]:
@@ -31,6 +39,22 @@ def checks(*names: str) -> Callable[[Check], Check]:
         return check
 
     return enter
+
+
+def serves(*names: str) -> Callable[[SizedCheck], SizedCheck]:
+    """Enter a function that checks these stored classes against the size that their holder asks."""
+
+    def enter(check: SizedCheck) -> SizedCheck:
+        _SIZED_CHECKS.update(dict.fromkeys(names, check))
+        return check
+
+    return enter
+
+
+def serve(part: object, size: int) -> None:
+    for name, check in _SIZED_CHECKS.items():
+        if type(part) is STORED_CLASSES.get(name):
+            check(part, size)
 
 
 @cache
@@ -70,6 +94,12 @@ def indices(array: Ints, length: int | None, *, below: int, least: int = 0) -> i
     (length,) = shaped(array, "i", length)
     require(not length or least <= array.min() <= array.max() < below)
     return length
+
+
+def each_once(parts: Sequence[Ints], count: int) -> None:
+    """Between them, the parts hold each position below `count` just once."""
+    require(sum(indices(part, ANY, below=count) for part in parts) == count)
+    require(len({at for part in parts for at in part.tolist()}) == count)
 
 
 def legal_codes(codes: Floats, rows: int | None, spaces: Sequence[Scalar]) -> int:

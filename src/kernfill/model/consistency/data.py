@@ -5,22 +5,27 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from kernfill.data.observations import UNKNOWN, Cells, Entities, Observations
+from kernfill.data.rules.variables import variables_of
 from kernfill.learners.base import Estimate, HeldOut, Source
 from kernfill.model.consistency import (
     ANY,
+    MOST_GROUPS,
     checks,
     floats,
     indices,
     legal_codes,
     require,
+    serve,
     shaped,
     vectors,
 )
 
 if TYPE_CHECKING:
-    from kernfill.data.schema import Rows
+    from kernfill.data.schema import Rows, Schema
     from kernfill.data.spaces import Strings, Vector
+    from kernfill.data.structure import Structure
     from kernfill.data.table import Table
+    from kernfill.data.text import Text
     from kernfill.model.imputer import Target
     from kernfill.model.long import LongImputer
     from kernfill.model.table import TableImputer
@@ -44,7 +49,26 @@ def _vector(space: Vector) -> None:
 
 @checks("table")
 def _table(table: Table) -> None:
-    legal_codes(table.codes, ANY, table.spaces)
+    count = legal_codes(table.codes, ANY, table.spaces)
+    require(len(table.names) == len(table.spaces))
+    require(*(len(text.positions) == count for text in table.texts))
+    _structure(table.structure, count, len(table.spaces))
+
+
+@checks("text")
+def _text(text: Text) -> None:
+    indices(text.positions, ANY, below=len(text.values), least=-1)
+
+
+@checks("schema")
+def _schema(schema: Schema) -> None:
+    variables = variables_of(schema.codings, schema.rules.precisions)
+    for pairing in schema.rules.pairings:
+        require(min(pairing.columns) >= 0, max(pairing.columns) < len(variables))
+        points = (variables[at].points for at in (pairing.first, pairing.second))
+        first, second = (2 if own is None else len(own) for own in points)
+        second = second if pairing.amounts is None else vectors(pairing.amounts)
+        shaped(pairing.occurs, "b", first, second)
 
 
 @checks("rows", "pivoted-rows")
@@ -53,11 +77,17 @@ def _rows(rows: Rows) -> None:
     shaped(rows.wanted, "b", count, columns)
     for limits in rows.limits.values():
         indices(limits.rows, vectors(limits.low, limits.high), below=count)
-    structure = rows.structure
+    require(*(len(text.positions) == count for text in rows.texts))
+    for structure in (rows.structure, rows.order):
+        if structure is not None:
+            _structure(structure, count, columns)
+
+
+def _structure(structure: Structure, count: int, columns: int) -> None:
     vectors(structure.time, length=count)
     if structure.groups is not None:
-        shaped(structure.groups, "i", count, ANY)
-        require(structure.groups.min(initial=0) >= -1, structure.groups.max(initial=0) < 2 * count)
+        require(shaped(structure.groups, "i", count, ANY)[1])
+        indices(structure.groups.ravel(), ANY, below=MOST_GROUPS, least=-1)
     for places, length in ((structure.place, count), (structure.column_places, columns)):
         if places is not None:
             floats(places, length, 2)
@@ -87,6 +117,8 @@ def _observations(observed: Observations) -> None:
     count, codes = cells_of(observed, observed.cells, least=0), observed.codes
     several = observed.space.scalars != (observed.space,)
     legal_codes(codes if several else codes[:, None], count, observed.space.scalars)
+    if observed.counts is not None:
+        indices(observed.counts, count, below=2**31 - 1, least=1)
     require(len({observed.set_of_axis[axis] for axis in observed.symmetric or ()}) < 2)
 
 
@@ -128,6 +160,9 @@ def _long_imputer(imputer: LongImputer) -> None:
 def _table_imputer(imputer: TableImputer) -> None:
     spaces = [coding.space for coding in imputer.schema.codings]
     count = legal_codes(imputer.rows.codes, ANY, spaces)
+    serve(imputer.validated.predictor, len(spaces))
+    if (groups := imputer.rows.structure.groups) is not None:
+        require(groups.max(initial=0) < 2 * count)
     for target in imputer.validated.targets:
         indices(target.held_out.rows, ANY, below=count)
         indices(target.held_out.companions, ANY, below=len(spaces))

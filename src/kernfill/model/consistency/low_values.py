@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kernfill.model.consistency import ANY, checks, floats, indices, require, shaped, vectors
+from kernfill.model.consistency import ANY, floats, indices, require, serve, serves, shaped, vectors
 
 if TYPE_CHECKING:
     from kernfill.learners.low_values import LowPredictor
@@ -12,9 +12,11 @@ if TYPE_CHECKING:
 _MOST_SWEEPS = 100
 
 
-@checks("low-values.predictor")
-def _predictor(predictor: LowPredictor) -> None:
+@serves("low-values.predictor")
+def _predictor(predictor: LowPredictor, width: int) -> None:
     inputs, model = predictor.inputs, predictor.model
+    require(inputs.width == width, predictor.others is not None or inputs.low == width)
+    serve(predictor.others, width)
     columns = vectors(inputs.labels, inputs.centre, inputs.scale, model.mean, model.noise)
     vectors(model.thresholds, length=columns)
     shaped(inputs.logged, "b", indices(inputs.columns, columns, below=inputs.width))

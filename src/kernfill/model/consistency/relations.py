@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kernfill.data.observations import Entities, Observations
     from kernfill.learners.kronecker.predictor import LeastSquaresPredictor
     from kernfill.learners.kronecker.stage import Stage
+    from kernfill.learners.links.logistic import KernelLogistic
     from kernfill.learners.links.scorer import LinkScorer
     from kernfill.learners.low_rank.features import Describer, Scaling
     from kernfill.learners.low_rank.predictor import LowRankPredictor
@@ -27,6 +28,8 @@ def _relation_imputer(imputer: RelationImputer) -> None:
     observed, predictor = imputer.observed, imputer.validated.predictor
     blank = cells_of(observed, imputer.blank)
     shaped(imputer.blank_parts, "b", blank, len(imputer.layout.values.names) if blank else ANY)
+    require(imputer.layout.values.space.size == observed.space.size)
+    vectors(imputer.diagonal, length=len(observed.space.scalars))
     if imputer.costs is not None:
         floats(imputer.costs, *[len(observed.space.scalars[0].points)] * 2)
     # These two predictors do not hold the cells, so they are compared with them here.
@@ -103,10 +106,13 @@ def _side_features(describer: Describer, entities: Entities) -> int:
     return floats(describer.components, vectors(describer.side_scaling.low, length=raw), ANY)[1]
 
 
-@checks("network.scorer")
-def _link_scorer(scorer: LinkScorer) -> None:
-    logistic = scorer.logistic
+@checks("network.logistic")
+def _logistic(logistic: KernelLogistic) -> None:
     _, width = floats(logistic.bounds, 2, vectors(logistic.centre, logistic.scale))
     floats(logistic.coefficients, width + floats(logistic.landmarks, ANY, width)[0])
+
+
+@checks("network.scorer")
+def _link_scorer(scorer: LinkScorer) -> None:
     for kernel, count in zip(scorer.side_kernels, scorer.observed.shape, strict=True):
         indices(kernel.references, ANY, below=count)

@@ -14,6 +14,7 @@ from kernfill.model.consistency import (
     indices,
     legal_codes,
     require,
+    serves,
     shaped,
     vectors,
 )
@@ -87,6 +88,11 @@ def _table_model(model: TableModel) -> None:
     require(sorted(modelled) == sorted(model.order) == list(range(columns)))
 
 
+@serves("table.predictor")
+def _table_width(model: TableModel, columns: int) -> None:
+    require(len(model.spaces) == columns)
+
+
 def _column(model: ColumnModel, panel: Panel, unknown: Ints, wide: bool) -> None:
     """`unknown` (rows,) counts the features that are gaps."""
     coding, leaves = panel.density.coding, model.leaves
@@ -128,6 +134,11 @@ def _row_kernels(rows: RowKernels) -> None:
     legal_codes(rows.codes, ANY, spaces)
     for space, kernel in zip(spaces, rows.value_kernels, strict=True):
         value_kernel_of(space, kernel)
+
+
+@serves("margin.by-column", "margin.by-row")
+def _learners_width(learners: ColumnLearners | RowLearners, columns: int) -> None:
+    require(len(learners.rows.centrings) == columns)
 
 
 @checks("margin.by-column")
