@@ -16,7 +16,6 @@ from kernfill.numerics.linalg.lanes import (
     absolute,
     aligned,
     exp,
-    largest,
     load,
     repeated,
     smaller,
@@ -74,10 +73,14 @@ def matching(terms: Floats, tiles: Floats) -> Floats:
     return kernel
 
 
-def matching_sums(terms: Floats, tiles: Floats, weights: Floats) -> Floats:
-    """Queries by columns by 3: the derivatives of Σ weights · log kernel by slope, bonus, malus."""
-    sums = np.zeros((*terms.shape[:2], 3), np.float32)
-    _matching_sums(_packed(terms), tiles, _packed(weights), sums, aligned(3 * terms.shape[1]))
+def matching_sums(terms: Floats, tiles: Floats, weights: Floats, most_runs: int) -> Floats:
+    """Queries by columns by 3: the derivatives of Σ weights · log kernel by slope, bonus, malus.
+
+    If there are more than `most_runs` runs of sixteen rows, a query sums a systematic sample of
+    that many, drawn in proportion to their weights and weighted back. Heavy runs are always in it.
+    """
+    sums, spare = np.zeros((*terms.shape[:2], 3), np.float32), aligned(3 * terms.shape[1])
+    _matching_sums(_packed(terms), tiles, _packed(weights), most_runs, sums, spare)
     return sums
 
 
@@ -161,16 +164,23 @@ def _matching(terms: Floats, tiles: Floats, kernel: Floats) -> None:
 
 @compiled
 def _matching_sums(
-    terms: Floats, tiles: Floats, weights: Floats, sums: Floats, spare: Floats
+    terms: Floats, tiles: Floats, weights: Floats, most_runs: int, sums: Floats, spare: Floats
 ) -> None:
     columns, runs = terms.shape[1], len(tiles) * _RUNS
+    masses, due = np.empty(runs, np.float32), 0.5
     for query in range(len(terms)):
         for slot in range(3 * columns):
             store(spare, slot, 0.0)
         for run in range(runs):
-            weight = load(weights, query * runs + run)
-            if largest(absolute(weight)) < _NEGLIGIBLE:
+            masses[run] = total(absolute(load(weights, query * runs + run)))
+        stride = max(masses.sum() / most_runs * (runs > most_runs), _NEGLIGIBLE)
+        for run in range(runs):
+            chance = min(masses[run] / stride, 1.0)
+            due += chance
+            if due < 1:
                 continue
+            due -= 1
+            weight = load(weights, query * runs + run) * (1 / chance)
             for column in range(columns):
                 at, slot = (run // _RUNS * columns + column) * 2 * _RUNS + run % _RUNS, 3 * column
                 distance = absolute(load(tiles, at) - terms[query, column, 0])

@@ -6,12 +6,17 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime, minimize
 
+from kernfill.data.spaces import Categorical, Real
+from kernfill.kernels.tiles import matching_sums, tiled
 from kernfill.learners.tabular.blend import best_weights
-from kernfill.learners.tabular.coding import NumberCoding
+from kernfill.learners.tabular.coding import NumberCoding, RowCoding, coding_of
+from kernfill.learners.tabular.density import Density, fit_member
 from kernfill.learners.tabular.leaves import Leaves
 from kernfill.learners.tabular.ridge import Examples, Metric
+from kernfill.learners.tabular.rows import LeftOutRows, TrainingRows
 from kernfill.learners.tabular.smoother import Neighbours, Probes, Smoother
 from kernfill.learners.tabular.wide import fit_loadings, panels
+from kernfill.learners.tabular.workload import Workload
 
 
 @pytest.fixture
@@ -127,3 +132,37 @@ def test_each_column_has_one_panel_and_meets_its_copy_there():
     found = panels(copies)
     assert sorted(np.concatenate([own for own, _ in found])) == list(range(102))
     assert all(set((own + 51) % 102) <= {*own, *inputs} for own, inputs in found)
+
+
+def test_each_cell_left_out_is_answered_as_if_it_were_blank():
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 6)) + rng.normal(0, 0.3, (150, 6))
+    labels = [np.digitize(causes[:, 4], [0]), np.digitize(causes[:, 5], [-0.5, 0, 0.5])]
+    codes = np.column_stack([causes[:, :3], np.exp(causes[:, 3]), *labels])
+    codes[rng.random(codes.shape) < 0.3] = np.nan
+    spaces = [*[Real()] * 4, Categorical(range(2)), Categorical(range(4))]
+    coding = RowCoding.of([coding_of(*pair) for pair in zip(codes.T, spaces, strict=True)])
+    rows, folds = coding.rows(codes), np.arange(150) % 4
+    work = Workload(150, 8, (4, 32), 3, 512, 1, 128, 12)
+    members = [fit_member(coding, rows[folds != at % 4], work, at < 4, rng) for at in range(8)]
+    training = TrainingRows(Density.of(coding, members, 4).weighed(rows, folds, rng), rows)
+    left_out = LeftOutRows.of(training, folds)
+    for column in range(6):
+        seen, others = np.flatnonzero(~np.isnan(codes[:, column])), coding.owners != column
+        slow, posterior = training.queries(rows[seen].blanked(np.arange(6) == column), folds[seen])
+        fast = left_out.queries(column, seen)
+        np.testing.assert_allclose(fast.features[:, others], slow.features[:, others], atol=2e-3)
+        found = training.density.candidates(left_out.posterior, column, seen)
+        for own, expected in zip(
+            found, training.density.candidates(posterior, column), strict=True
+        ):
+            np.testing.assert_allclose(own, expected, atol=2e-3, rtol=2e-3)
+
+
+def test_a_sample_of_the_neighbours_gives_nearly_the_whole_sums():
+    rng = np.random.default_rng(0)
+    terms, tiles = rng.integers(3, size=(200, 2, 5)), tiled(rng.integers(3, size=(1024, 4)))
+    weights = rng.lognormal(0, 2, (200, 1024))
+    whole, sampled = (matching_sums(terms, tiles, weights, runs).sum(axis=0) for runs in (64, 12))
+    assert (whole != sampled).all()
+    np.testing.assert_allclose(sampled, whole, rtol=0.04)

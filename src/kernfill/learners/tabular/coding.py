@@ -291,6 +291,17 @@ class RowCoding:
         return [min(label.classes - 1, most) for label in self.labels]
 
     @cached_property
+    def indicator_slices(self) -> list[slice]:
+        """Of each label column, among the numbers and indicators that linear models see."""
+        ends = np.cumsum([len(self.numbers), *self.indicator_counts])
+        return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
+
+    @cached_property
+    def place_counts(self) -> Ints:
+        """For each column, the numbers that describe a gap: one mean, or a chance a class."""
+        return np.array([1] * len(self.numbers) + [label.classes for label in self.labels])
+
+    @cached_property
     def owners(self) -> Ints:
         """The column of each feature."""
         widths = [1] * len(self.numbers) + [label.features.shape[1] for label in self.labels]

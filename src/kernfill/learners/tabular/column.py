@@ -18,10 +18,11 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.base import Estimate, HeldOut, Source
 from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.blend import Blend, fit_blend
-from kernfill.learners.tabular.coding import ByRow, CodedRows, ColumnCoding, LabelCoding
-from kernfill.learners.tabular.density import Density, Posterior, as_chances
+from kernfill.learners.tabular.coding import ColumnCoding, LabelCoding
+from kernfill.learners.tabular.density import as_chances
 from kernfill.learners.tabular.leaves import Leaves, by_leaf
 from kernfill.learners.tabular.ridge import Examples, Metric, Ridge, solve_given
+from kernfill.learners.tabular.rows import LeftOutRows, Queries, TrainingRows
 from kernfill.learners.tabular.smoother import Neighbours, Probes, Smoothed, Smoother, fit_smoother
 from kernfill.learners.tabular.workload import LABEL_SCORES, Workload
 from kernfill.numerics.solvers.newton import log_size_regression
@@ -33,44 +34,6 @@ _TURNED_AXES = 32  # later principal axes are noise, and each costs time
 
 ColumnFit = tuple["ColumnModel", HeldOut, Floats]
 """With the influence of each column. Rows and columns count through the training rows' own."""
-
-
-@dataclass(frozen=True, eq=False)
-class Queries(ByRow):
-    """Rows to estimate, with what the first pass made of their gaps."""
-
-    keys: Floats
-    posterior: Posterior
-    features: Floats
-    rarities: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """The rows of the fit in one panel's coordinates, which all its columns share."""
-
-    density: Density
-    rows: CodedRows
-
-    @cached_property
-    def features(self) -> Floats:
-        """Right only where cells are seen: each column has its own fills of the gaps."""
-        chances = np.zeros((len(self.rows.keys), self.density.coding.edges[-1]))
-        return self.density.coding.features(self.rows, np.zeros_like(self.rows.warped), chances)
-
-    @cached_property
-    def _counts(self) -> list[tuple[Floats, Ints]]:
-        return [np.unique(column, return_counts=True) for column in self.rows.keys.T]
-
-    def queries(self, rows: CodedRows, folds: Ints | None = None) -> Queries:
-        """`folds` is given for rows of the fit, which must not count themselves."""
-        posterior, others = self.density.posterior(rows, folds), np.empty(rows.keys.shape)
-        for column, (keys, counts) in enumerate(self._counts):
-            asked = rows.keys[:, column]
-            at = np.minimum(np.searchsorted(keys, asked), len(keys) - 1)
-            others[:, column] = np.where(keys[at] == asked, counts[at] - (folds is not None), 0)
-        rarities = (-np.log((others + 1) / (len(self.rows.keys) + 1)) / 3).astype(np.float32)
-        return Queries(rows.keys, posterior, self.density.features(rows, posterior), rarities)
 
 
 @stored("table.spread")
@@ -183,11 +146,18 @@ class ColumnModel:
         return np.delete(values, self.column, axis=1), np.delete(keys, self.column, axis=1)
 
     def estimate(
-        self, training: TrainingRows, prepared: Prepared, asked: Queries, extra: list[Floats]
+        self,
+        training: TrainingRows,
+        prepared: Prepared,
+        asked: Queries,
+        first_pass: tuple[Floats, Floats, Floats],
+        extra: list[Floats],
     ) -> Estimate:
-        """`extra` are the candidates from outside the panel, each rows by outputs."""
-        coding = training.density.coding.columns[self.column]
-        guesses, each, variances = training.density.candidates(asked.posterior, self.column)
+        """From `Density.candidates`, and those from outside the panel (each rows by outputs)."""
+        coding, (guesses, each, variances) = (
+            training.density.coding.columns[self.column],
+            first_pass,
+        )
         ridges = np.empty((len(self.ridges), *guesses.shape[1:]))
         for leaf, rows in by_leaf(self.leaves.find(asked.features)):
             for ridge, own, predictions in zip(self.ridges, prepared[0], ridges, strict=True):
@@ -212,32 +182,29 @@ def gathered(coding: ColumnCoding, guesses: Floats, others: list[Floats]) -> Flo
 
 @dataclass(frozen=True, eq=False)
 class ColumnFitter:
-    training: TrainingRows
+    left_out: LeftOutRows
     column: int
     settings: Settings
     work: Workload
     rng: np.random.Generator
 
-    def fit(self, seen: Ints, folds: Ints, hidden: Bools, extra: list[Floats]) -> ColumnFit:
+    def fit(self, seen: Ints, hidden: Bools, extra: list[Floats]) -> ColumnFit:
         """Learn from the `seen` rows, each of which is also held out.
 
         `hidden` (seen rows by columns) are the cells that are held out along with each. `extra`
         are out-of-fold candidates from outside the panel.
         """
-        training, column, settings = self.training, self.column, self.settings
+        training, column, settings = self.left_out.training, self.column, self.settings
         density, coding, keys = training.density, training.density.coding, training.rows.keys
-        own, rows = coding.columns[column], training.rows[seen]
-        rows = rows.blanked(np.arange(keys.shape[1]) == column)
-        asked = taught = training.queries(rows, folds)
-        guesses, each, variances = density.candidates(asked.posterior, column)
+        own, taught = coding.columns[column], self.left_out.queries(column, seen)
+        variances = density.candidates(self.left_out.posterior, column, seen)[2]
         usual, truth = float(variances.mean()), own.targets(keys[seen, column])
         # A label's variance says how mixed its class is there, which is signal rather than noise.
         noises = variances / usual * (not isinstance(own, LabelCoding))
         # A kernel of the user's is solved by a routine that leaves out the cell alone.
         hidden = hidden & (settings.kernel is None)
-        if (masked := np.asarray(hidden.any(axis=1))).any():
-            asked = training.queries(rows.blanked(hidden), folds)
-            guesses, each, variances = density.candidates(asked.posterior, column)
+        masked = np.asarray(hidden.any(axis=1))
+        asked, (guesses, each, variances) = self.left_out.held_out(column, seen, taught, hidden)
 
         learnable = keys.shape[1] > 1 and bool(np.ptp(keys[seen, column]) > 0)
         # Who names the learner, its kernel or its penalty gets kernel ridge alone.
@@ -291,7 +258,7 @@ class ColumnFitter:
         self, examples: Examples, wanted: bool
     ) -> tuple[Leaves, Ints, list[tuple[Ridge, Floats]], Floats]:
         """The leaves, their order, each ridge with its left-out rows, and each feature's weight."""
-        owners, kernel = self.training.density.coding.owners, self.settings.kernel
+        owners, kernel = self.left_out.training.density.coding.owners, self.settings.kernel
         features, kept = examples.features, np.flatnonzero(owners != self.column)
         noise = None if self.settings.penalty is None else 1 / self.settings.penalty
         centred, weights = features - features.mean(axis=0), np.zeros(len(owners))

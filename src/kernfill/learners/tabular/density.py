@@ -4,6 +4,7 @@ Each member of a bag is fitted without one fold of the rows. So a row of the fit
 about with a cell blanked, and be answered by members that never saw it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,9 +12,9 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.learners.tabular.blend import best_weights
-from kernfill.learners.tabular.coding import ByRow, CodedRows, NumberCoding, RowCoding
+from kernfill.learners.tabular.coding import CodedRows, NumberCoding, RowCoding
 from kernfill.learners.tabular.workload import Workload
-from kernfill.numerics.linalg.gaussians import expectations
+from kernfill.numerics.linalg.gaussians import expectations, left_out
 from kernfill.numerics.linalg.lanes import aligned
 from kernfill.numerics.solvers.mixture import Level, grow_mixtures
 from kernfill.storable import stored
@@ -39,20 +40,17 @@ class Bag:
         copy[:] = self.mixtures
         return copy
 
-    def expect(
-        self, numbers: Floats, classes: Ints, edges: Ints, bends: Floats, folds: Ints | None
-    ) -> tuple[Floats, Floats]:
+    def members(self, rows: int, folds: Ints | None) -> tuple[Floats, Floats]:
+        """The mixtures, and how much each counts for each row (members by rows)."""
         members = len(self.mixtures)
         if folds is None:
-            shares = np.full((members, len(numbers)), 1 / members, np.float32)
-        else:
-            unseen = np.equal.outer(np.arange(members) % self.folds, folds)
-            shares = unseen * np.float32(self.folds / members)
-        return expectations(self._aligned, shares, numbers, classes, edges, bends)
+            return self._aligned, np.full((members, rows), 1 / members, np.float32)
+        unseen = np.equal.outer(np.arange(members) % self.folds, folds)
+        return self._aligned, unseen * np.float32(self.folds / members)
 
 
 @dataclass(frozen=True, eq=False)
-class Posterior(ByRow):
+class Posterior:
     """What the first pass expects in the gaps of some rows."""
 
     moments: Floats
@@ -92,14 +90,45 @@ class Density:
         ]
         return np.array(bends, np.float32).reshape(-1, 4)
 
+    def _inputs(self, rows: CodedRows) -> tuple[Floats, Ints, Ints, Floats]:
+        return rows.warped, self.coding.classes(rows), self.coding.edges, self._bends
+
     def posterior(self, rows: CodedRows, folds: Ints | None = None) -> Posterior:
         """With the fold of each row, only by the members that left it out."""
-        inputs = rows.warped, self.coding.classes(rows), self.coding.edges, self._bends
-        moments, chances = zip(*(bag.expect(*inputs, folds) for bag in self.levels), strict=True)
-        plain = _linear_inputs(self.coding, rows)
-        unbent = np.tile(np.array([-1e4, 1e4, 0, 0], np.float32), (plain[0].shape[1], 1))
-        linear = [bag.expect(*plain, unbent, folds)[0] for bag in self.linear]
-        return Posterior(*(np.moveaxis(np.array(own), -2, 0) for own in (moments, chances, linear)))
+        inputs, count = self._inputs(rows), len(rows.keys)
+        found = [expectations(*bag.members(count, folds), *inputs) for bag in self.levels]
+        return Posterior(*map(_by_row, zip(*found, strict=True)), self._lines(rows, folds))
+
+    def _lines(self, rows: CodedRows, folds: Ints | None) -> Floats:
+        inputs, count = _unbent_inputs(self.coding, rows), len(rows.keys)
+        return _by_row(
+            [expectations(*bag.members(count, folds), *inputs)[0] for bag in self.linear]
+        )
+
+    def left_out(self, rows: CodedRows, folds: Ints) -> tuple[Posterior, Floats]:
+        """The posterior of each seen cell as the one further gap of its row, and the stand-ins.
+
+        Those are as in `gaussians.left_out`.
+        """
+        count, widths = len(rows.keys), self.coding.place_counts
+        stand_ins = np.zeros((len(widths), np.isnan(rows.keys).sum(axis=0) @ widths), np.float32)
+        inputs, plain = self._inputs(rows), _unbent_inputs(self.coding, rows)
+        found = [
+            left_out(*bag.members(count, folds), *inputs, shares, stand_ins)
+            for bag, shares in zip(self.levels, self.shares, strict=True)
+        ]
+        linear = [
+            left_out(*bag.members(count, folds), *plain, self.shares[0], stand_ins[:0])[0]
+            for bag in self.linear
+        ]
+        lines = _by_row(linear)
+        # A label's indicators must be left out together.
+        for column, at in enumerate(self.coding.indicator_slices, len(self.coding.numbers)):
+            if at.stop > at.start + 1:
+                seen = np.flatnonzero(~np.isnan(rows.keys[:, column]))
+                blanked = rows[seen].blanked(np.arange(len(widths)) == column)
+                lines[seen, ..., at] = self._lines(blanked, folds[seen])[..., at]
+        return Posterior(*map(_by_row, zip(*found, strict=True)), lines), stand_ins
 
     def features(self, rows: CodedRows, posterior: Posterior) -> Floats:
         numbers, labels = np.split(self.shares, [len(self.coding.numbers)], axis=1)
@@ -107,18 +136,22 @@ class Density:
         means = (posterior.moments[:, :, 0] * numbers).sum(axis=1)
         return self.coding.features(rows, means, (posterior.chances * classes).sum(axis=1))
 
-    def candidates(self, posterior: Posterior, column: int) -> tuple[Floats, Floats, Floats]:
+    def candidates(
+        self, posterior: Posterior, column: int, rows: Ints | slice = slice(None)
+    ) -> tuple[Floats, Floats, Floats]:
         """Guesses (bags by rows by outputs), their variances (bags by rows), and one a row."""
         own, position = self.coding.columns[column], column - len(self.coding.numbers)
         if isinstance(own, NumberCoding):
-            means, each = own.unwarped(posterior.moments[..., column].T)
-            lines, squares, _ = posterior.linear[..., column].T.astype(np.float64)
+            means, each = own.unwarped(posterior.moments[..., column][rows].T)
+            lines, squares, _ = posterior.linear[..., column][rows].T.astype(np.float64)
             guesses = np.vstack([means, lines])[:, :, None]
             each = np.vstack([each, np.maximum(squares - lines**2, 1e-6)])
         else:
-            bags = list(posterior.chances[:, :, self.coding.class_slices[position]].swapaxes(0, 1))
-            edges = np.cumsum([len(self.coding.numbers), *self.coding.indicator_counts])
-            for common in posterior.linear[:, :, 0, slice(*edges[position:][:2])].swapaxes(0, 1):
+            bags = list(
+                posterior.chances[rows, :, self.coding.class_slices[position]].swapaxes(0, 1)
+            )
+            indicators = self.coding.indicator_slices[position]
+            for common in posterior.linear[..., 0, indicators][rows].swapaxes(0, 1):
                 rest = 1 - common.sum(axis=1, keepdims=True)
                 bags.append(own.spread_out(as_chances(np.hstack([common, rest])), own.classes))
             guesses = np.array(bags, np.float64)
@@ -137,9 +170,13 @@ class Density:
         posterior = self.posterior(truth.blanked(hidden), folds[sample])
         for column, own in enumerate(self.coding.columns):
             if (asked := np.flatnonzero(hidden[:, column])).size:
-                guesses = self.candidates(posterior[asked], column)[0][: len(shares)]
+                guesses = self.candidates(posterior, column, asked)[0][: len(shares)]
                 shares[:, column] = best_weights(guesses - own.targets(truth.keys[asked, column]))
         return replace(self, shares=shares)
+
+
+def _by_row(bags: Sequence[Floats]) -> Floats:
+    return np.moveaxis(np.array(bags), -2, 0)
 
 
 def as_chances(scores: Floats) -> Floats:
@@ -170,3 +207,8 @@ def _linear_inputs(coding: RowCoding, rows: CodedRows) -> tuple[Floats, Ints, In
     for ranks, count in zip(rows.ranks.T[:, :, None], coding.indicator_counts, strict=True):
         parts.append(np.where(ranks < 0, np.nan, ranks == np.arange(count)))
     return np.hstack(parts, dtype=np.float32), rows.ranks[:, :0], coding.edges[:1]
+
+
+def _unbent_inputs(coding: RowCoding, rows: CodedRows) -> tuple[Floats, Ints, Ints, Floats]:
+    plain = _linear_inputs(coding, rows)
+    return *plain, np.tile(np.array([-1e4, 1e4, 0, 0], np.float32), (plain[0].shape[1], 1))

@@ -10,9 +10,10 @@ from kernfill.data.table import Table
 from kernfill.learners.base import TableFit
 from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.coding import LabelCoding, RowCoding, coding_of, signals
-from kernfill.learners.tabular.column import ColumnFit, ColumnFitter, TrainingRows
+from kernfill.learners.tabular.column import ColumnFit, ColumnFitter
 from kernfill.learners.tabular.density import Density, fit_member
 from kernfill.learners.tabular.predictor import Panel, TableModel, in_space
+from kernfill.learners.tabular.rows import LeftOutRows, TrainingRows
 from kernfill.learners.tabular.wide import OutOfFold, fit_loadings, panels
 from kernfill.learners.tabular.workload import PANEL_COLUMNS, Workload, workload_for
 from kernfill.numerics.parallel import Resources, blas_threads
@@ -68,10 +69,11 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         kept = rows[panel][(folds != member % work.folds) | (work.folds == 1)]
         return fit_member(coded[panel], kept, work, member < work.folds, rng(_MEMBER, *task))
 
-    def training_of(panel: int) -> TrainingRows:
+    def training_of(panel: int) -> LeftOutRows:
         own = bags[panel * work.members : (panel + 1) * work.members]
         density = Density.of(coded[panel], own, work.folds)
-        return TrainingRows(density.weighed(rows[panel], folds, rng(_LEVELS, panel)), rows[panel])
+        density = density.weighed(rows[panel], folds, rng(_LEVELS, panel))
+        return LeftOutRows.of(TrainingRows(density, rows[panel]), folds)
 
     def column_of(task: tuple[int, int]) -> ColumnFit:
         (panel, place), random = task, rng(_COLUMN, *task)
@@ -83,7 +85,7 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         if wide is not None:
             extra.append(codings[column].from_signal(wide.guesses(column, hidden)[seen]))
         fitter = ColumnFitter(training[panel], place, settings, work, random)
-        return fitter.fit(seen, folds[seen], hidden[np.ix_(seen, columns[panel])], extra)
+        return fitter.fit(seen, hidden[np.ix_(seen, columns[panel])], extra)
 
     tasks = [(panel, member) for panel in range(len(groups)) for member in range(work.members)]
     bags = resources.spread(member_of, tasks, "Fitting mixtures")
@@ -99,7 +101,11 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         own = own[np.argsort(at)[: len(at) if len(at) > 1 else 0]]  # a lone cell grades nothing
         held_out[column] = replace(own, estimate=in_space(table.spaces[column], own.estimate))
     fitted = tuple(
-        Panel(columns[panel], own.density, tuple(fits[panel, int(at)][0] for at in places[panel]))
+        Panel(
+            columns[panel],
+            own.training.density,
+            tuple(fits[panel, int(at)][0] for at in places[panel]),
+        )
         for panel, own in enumerate(training)
     )
     model = TableModel(table.spaces, codes, fitted, loadings, order)

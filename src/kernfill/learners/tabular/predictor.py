@@ -10,8 +10,9 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Scalar
 from kernfill.learners.base import Estimate
 from kernfill.learners.tabular.coding import ColumnCoding, signals
-from kernfill.learners.tabular.column import ColumnModel, Prepared, TrainingRows
+from kernfill.learners.tabular.column import ColumnModel, Prepared
 from kernfill.learners.tabular.density import Density
+from kernfill.learners.tabular.rows import TrainingRows
 from kernfill.learners.tabular.wide import Loadings
 from kernfill.learners.tabular.workload import LABEL_SCORES
 from kernfill.numerics.parallel import Resources
@@ -101,7 +102,8 @@ class TableModel:
             own = panel.columns[[model.column for model in panel.models]]
             if not (rows := np.flatnonzero(wanted[:, own].any(axis=1))).size:
                 continue
-            asked = training.queries(panel.density.coding.rows(codes[np.ix_(rows, panel.columns)]))
+            coded = panel.density.coding.rows(codes[np.ix_(rows, panel.columns)])
+            asked, posterior = training.queries(coded)
             for column, model in zip(own.tolist(), panel.models, strict=True):
                 if not (cells := np.flatnonzero(wanted[rows, column])).size:
                     continue
@@ -111,7 +113,8 @@ class TableModel:
                 extra = []
                 if self.loadings is not None:
                     extra.append(self._codings[column].from_signal(guesses[rows[cells], column]))
-                answers[column] = model.estimate(training, prepared, asked[cells], extra)
+                first = panel.density.candidates(posterior, model.column, cells)
+                answers[column] = model.estimate(training, prepared, asked[cells], first, extra)
         return answers
 
 

@@ -25,6 +25,7 @@ from kernfill.storable import stored
 _PRIOR = 4.0  # holds a column's weights near those that all share, until many rows say otherwise
 _RATE = 4.0  # about how far a weight can move in all the steps
 _GATE_STEPS = np.array([3.0, 0.3, 1.0])  # a, b and c multiply inputs of unlike ranges
+_GRADIENT_RUNS = 12  # of sixteen neighbours: fewer make a gradient noisier than its batch does
 _LEAST_GAIN = 0.004  # of the squared error: less is not worth the time and the file size
 
 
@@ -123,7 +124,8 @@ class Smoother:
         by_entry = by_sums.take(among.ranks, axis=1) if among.labels else by_sums * among.outcomes
         by_entry += by_total.astype(np.float32)[:, None]
         kernel[:, : len(among.outcomes)] *= by_entry
-        by_slope, by_bonus, by_malus = np.moveaxis(matching_sums(terms, among.tiles, kernel), 2, 0)
+        sums = matching_sums(terms, among.tiles, kernel, _GRADIENT_RUNS)
+        by_slope, by_bonus, by_malus = np.moveaxis(sums, 2, 0)
         by_slope = by_slope * terms[..., 2]
         parts = by_slope, by_slope * np.isnan(probes.keys), by_bonus * probes.rarities, by_malus
         by_gate = [by_odds.sum(), by_odds @ np.log(totals), by_odds @ probes.log_variances]

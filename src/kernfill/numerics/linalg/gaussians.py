@@ -7,10 +7,16 @@ C = P_mm⁻¹ and mean −C P_mo δ_o, and
 
 so a row costs an inverse only as large as its gaps. Within a component, labels are independent.
 
+Leaving out a seen number j needs no further inverse. With u = C P_mj and δ completed by the gaps'
+means, it has the variance v = 1 / (P_jj − P_jm u) and is missed by r = v (Pδ)_j. The gaps' means
+move by u r, and the density is divided by N(r; 0, v).
+
 Components lie sixteen to a *block* of lanes. Its slots hold the log of π / √|Σ|, then μ, the lower
 triangle of P by rows, and the log of each label's chance. Labels are numbered through all label
 columns, which begin at `edges`, and a gap among them is negative.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +39,7 @@ from kernfill.numerics.linalg.lanes import (
 )
 
 _NEGLIGIBLE = 1e-4  # a block with less weight for a row is not worth adding to
+_FAR_LESS_LIKELY = 16.0  # in log density: such a block costs time and moves no answer
 _LEAST_PIVOT = 1e-5  # float32's limit. Saved models' answers depend on it: do not change it
 
 
@@ -78,9 +85,43 @@ def expectations(
     chances = np.zeros((len(numbers), edges[-1]), np.float32)
     workspace = _workspace(mixtures.shape[1], numbers.shape[1])
     _expect(mixtures, shares, numbers, labels, edges, bends, moments, chances, *workspace)
+    return _with_bessel(moments, shares), chances
+
+
+def left_out(
+    mixtures: Floats,
+    shares: Floats,
+    numbers: Floats,
+    labels: Ints,
+    edges: Ints,
+    bends: Floats,
+    weights: Floats,
+    stand_ins: Floats,
+) -> tuple[Floats, Floats]:
+    """`expectations` for each seen cell, as if it alone were a further gap.
+
+    The means and chances of its row's real gaps are then added to `stand_ins`, times their
+    columns' `weights`. That has a row for each column left out, in which the rows of the table
+    follow each other, each with a place for a missing number and for each class of a missing label.
+    With no places at all, they are not computed.
+    """
+    moments = np.zeros((4, *numbers.shape), np.float32)
+    chances = np.zeros((len(numbers), edges[-1]), np.float32)
+    blocks, width = mixtures.shape[1], numbers.shape[1]
+    starts = np.cumsum([0, *(np.isnan(numbers).sum(axis=1) + (labels < 0) @ np.diff(edges))])
+    room = *_workspace(blocks, width), aligned(blocks, 3 + width), aligned(width + edges[-1] + 3)
+    for mixture, own in zip(mixtures, shares, strict=True):
+        odds = aligned(blocks, edges[-1])
+        np.exp(mixture[:, first_label_slot(width) :], out=odds)
+        rows = own, numbers, labels, starts
+        _leave_out(mixture, odds, rows, edges, bends, weights, (moments, chances, stand_ins), room)
+    return _with_bessel(moments, shares), chances
+
+
+def _with_bessel(moments: Floats, shares: Floats) -> Floats:
     between = np.maximum(moments[3] - moments[0] ** 2, 0)
     moments[1] += between / np.maximum(np.count_nonzero(shares, axis=0) - 1, 1)[:, None]
-    return moments[:3], chances
+    return moments[:3]
 
 
 def _workspace(blocks: int, width: int) -> tuple[Floats, Floats]:
@@ -176,16 +217,21 @@ def _condition(
 
 
 @compiled
-def _weigh(
-    blocks: Floats, numbers: Floats, labels: Ints, gaps: Ints, states: Floats, spare: Floats
-) -> int:
-    """Condition each block on one row, leaving the components' weights in the first slots."""
+def _find_gaps(numbers: Floats, gaps: Ints) -> int:
     count = 0
     for column in range(len(numbers)):
         if np.isnan(numbers[column]):
             gaps[count] = column
             count += 1
-    slots = states.shape[1]
+    return count
+
+
+@compiled
+def _weigh(
+    blocks: Floats, numbers: Floats, labels: Ints, gaps: Ints, states: Floats, spare: Floats
+) -> int:
+    """Condition each block on one row, leaving the components' weights in the first slots."""
+    count, slots = _find_gaps(numbers, gaps), states.shape[1]
     top = repeated(-1e30)
     for index in range(len(blocks)):
         _condition(blocks[index], numbers, labels, gaps[:count], states[index], spare)
@@ -258,6 +304,13 @@ def _assign(
 
 
 @compiled
+def _mean_sinh(mean: Any, variance: Any, rate: float, offset: float) -> Any:
+    # The cap keeps one wide component from dominating a log-normal mean.
+    lift, angle = smaller(variance * (0.5 * rate * rate), 1.0), mean * rate + offset
+    return (exp(lift + angle) - exp(lift - angle)) * 0.5
+
+
+@compiled
 def _expect(
     mixtures: Floats,
     shares: Floats,
@@ -293,10 +346,7 @@ def _expect(
                     first += weight * mean
                     second += weight * (mean * mean + variance)
                     if rate > 0:
-                        # The cap keeps one wide component from dominating a log-normal mean.
-                        lift = smaller(variance * (0.5 * rate * rate), 1.0)
-                        angle = mean * rate + bends[gap, 3]
-                        unbent += weight * (exp(lift + angle) - exp(lift - angle)) * 0.5
+                        unbent += weight * _mean_sinh(mean, variance, rate, bends[gap, 3])
                 moments[0, record, gap] += share * total(first)
                 moments[1, record, gap] += share * total(second)
                 moments[2, record, gap] += share * total(unbent)
@@ -309,3 +359,147 @@ def _expect(
                             own = exp(load(blocks, index * block_slots + slots + label))
                             chance += load(states, index * slots) * own
                         chances[record, label] += share * total(chance)
+
+
+@compiled
+def _release(
+    blocks: Floats,
+    states: Floats,
+    gaps: Ints,
+    column: int,
+    width: int,
+    freed: Floats,
+    pulls: Floats,
+) -> None:
+    """For each block, without a seen number: the log density but for ½ log v, v, r, and u r."""
+    first, count = 1 + width, len(gaps)
+    for index in range(len(blocks)):
+        matrix, state = index * blocks.shape[1] + first, index * states.shape[1]
+        into, own = index * freed.shape[1], matrix + column * (column + 1) // 2
+        before, after = repeated(0.0), repeated(0.0)
+        for other in range(column + 1):
+            before += load(blocks, own + other) * load(states, state + 1 + other)
+        slot = own + 2 * column + 1
+        for other in range(column + 1, width):
+            after += load(blocks, slot) * load(states, state + 1 + other)
+            slot += other + 1
+        slot = state + first
+        for position in range(count):
+            high, low = max(gaps[position], column), min(gaps[position], column)
+            pull, moved = load(blocks, matrix + high * (high + 1) // 2 + low), repeated(0.0)
+            store(pulls, position, pull)
+            for other in range(position):
+                entry = load(states, slot + other)
+                moved += entry * load(pulls, other)
+                store(freed, into + 3 + other, load(freed, into + 3 + other) + entry * pull)
+            store(freed, into + 3 + position, moved + load(states, slot + position) * pull)
+            slot += position + 1
+        diagonal = pivot = load(blocks, own + column)
+        for position in range(count):
+            pivot -= load(freed, into + 3 + position) * load(pulls, position)
+        variance = 1.0 / larger(pivot, diagonal * _LEAST_PIVOT + 1e-12)
+        miss = (before + after) * variance
+        store(freed, into, load(states, state) + (before + after) * miss * 0.5)
+        store(freed, into + 1, variance)
+        store(freed, into + 2, miss)
+        for position in range(count):
+            store(freed, into + 3 + position, load(freed, into + 3 + position) * miss)
+
+
+@compiled
+def _leave_out(
+    blocks: Floats,
+    odds: Floats,
+    rows: tuple[Floats, Floats, Ints, Ints],
+    edges: Ints,
+    bends: Floats,
+    weights: Floats,
+    answers: tuple[Floats, Floats, Floats],
+    room: tuple[Floats, Floats, Floats, Floats],
+) -> None:
+    (shares, numbers, labels, starts), (moments, chances, stand_ins) = rows, answers
+    states, spare, freed, sums = room
+    width, slots, size, classes = numbers.shape[1], states.shape[1], freed.shape[1], odds.shape[1]
+    every_gap, lacking = np.empty(width, np.int64), np.empty(classes, np.int64)
+    scales = np.empty(width + classes, np.float32)
+    for record in range(len(numbers)):
+        if shares[record] == 0:
+            continue
+        gaps = every_gap[: _find_gaps(numbers[record], every_gap)]
+        for index in range(len(blocks)):
+            _condition(blocks[index], numbers[record], labels[record], gaps, states[index], spare)
+        count = places = len(gaps) if stand_ins.size else 0
+        for position in range(count):
+            scales[position] = weights[gaps[position]]
+        for column in range(labels.shape[1] if stand_ins.size else 0):
+            if labels[record, column] < 0:
+                for label in range(edges[column], edges[column + 1]):
+                    lacking[places - count], scales[places] = label, weights[width + column]
+                    places += 1
+
+        for column in range(width + labels.shape[1]):
+            is_number, first_class, own_sums = column < width, 0, 3
+            if is_number:
+                if np.isnan(numbers[record, column]):
+                    continue
+                _release(blocks, states, gaps, column, width, freed, spare)
+            else:
+                if labels[record, column - width] < 0:
+                    continue
+                first_class = edges[column - width]
+                own_sums = edges[column - width + 1] - first_class
+                for index in range(len(blocks)):
+                    slot = index * blocks.shape[1] + slots + labels[record, column - width]
+                    store(freed, index * size, load(states, index * slots) - load(blocks, slot))
+                    store(freed, index * size + 1, 1.0)
+                    for position in range(count):
+                        store(freed, index * size + 3 + position, 0.0)
+            top, mass = repeated(-1e30), repeated(0.0)
+            for index in range(len(blocks)):
+                top = larger(top, load(freed, index * size))
+            peak = largest(top)
+            for place in range(places + own_sums):
+                store(sums, place, 0.0)
+            for index in range(len(blocks)):
+                at = index * size
+                if largest(load(freed, at)) < peak - _FAR_LESS_LIKELY:
+                    continue
+                variance = load(freed, at + 1)
+                weight = exp(larger(load(freed, at) - peak, -30.0)) * sqrt(variance)
+                mass += weight
+                for position in range(count):
+                    gap = gaps[position]
+                    mean = load(blocks, index * blocks.shape[1] + 1 + gap)
+                    mean += load(states, index * slots + 1 + gap) + load(freed, at + 3 + position)
+                    mean = smaller(larger(mean, bends[gap, 0]), bends[gap, 1])
+                    store(sums, position, load(sums, position) + weight * mean)
+                for place in range(count, places):
+                    chance = load(odds, index * classes + lacking[place - count])
+                    store(sums, place, load(sums, place) + weight * chance)
+                if not is_number:
+                    for label in range(own_sums):
+                        chance = load(odds, index * classes + first_class + label)
+                        store(sums, places + label, load(sums, places + label) + weight * chance)
+                    continue
+                mean = numbers[record, column] - load(freed, at + 2)
+                mean = smaller(larger(mean, bends[column, 0]), bends[column, 1])
+                store(sums, places, load(sums, places) + weight * mean)
+                store(sums, places + 1, load(sums, places + 1) + weight * (mean * mean + variance))
+                if bends[column, 2] > 0:
+                    unbent = _mean_sinh(mean, variance, bends[column, 2], bends[column, 3])
+                    store(sums, places + 2, load(sums, places + 2) + weight * unbent)
+
+            share = shares[record] / total(mass)
+            for place in range(places):
+                added = share * scales[place] * total(load(sums, place))
+                stand_ins[column, starts[record] + place] += added
+            for own in range(own_sums):
+                added = share * total(load(sums, places + own))
+                if is_number:
+                    moments[own, record, column] += added
+                else:
+                    chances[record, first_class + own] += added
+            if is_number:
+                moments[3, record, column] += (share * total(load(sums, places))) ** 2 / shares[
+                    record
+                ]

@@ -1,0 +1,94 @@
+"""Rows as the later passes see them: with the first pass's stand-ins for their gaps."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.learners.tabular.coding import ByRow, CodedRows
+from kernfill.learners.tabular.density import Density, Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Queries(ByRow):
+    keys: Floats
+    features: Floats
+    rarities: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The rows of the fit in one panel's coordinates, which all its columns share."""
+
+    density: Density
+    rows: CodedRows
+
+    @cached_property
+    def features(self) -> Floats:
+        """Right only where cells are seen: each column has its own fills of the gaps."""
+        chances = np.zeros((len(self.rows.keys), self.density.coding.edges[-1]))
+        return self.density.coding.features(self.rows, np.zeros_like(self.rows.warped), chances)
+
+    @cached_property
+    def _counts(self) -> list[tuple[Floats, Ints]]:
+        return [np.unique(column, return_counts=True) for column in self.rows.keys.T]
+
+    def rarities(self, keys: Floats, own: bool) -> Floats:
+        """As in `Probes`. `own` says that these are rows of the fit, which must not count."""
+        others = np.empty(keys.shape)
+        for column, (known, counts) in enumerate(self._counts):
+            asked = keys[:, column]
+            at = np.minimum(np.searchsorted(known, asked), len(known) - 1)
+            others[:, column] = np.where(known[at] == asked, counts[at] - own, 0)
+        return (-np.log((others + 1) / (len(self.rows.keys) + 1)) / 3).astype(np.float32)
+
+    def queries(self, rows: CodedRows, folds: Ints | None = None) -> tuple[Queries, Posterior]:
+        """`folds` is given for rows of the fit."""
+        posterior = self.density.posterior(rows, folds)
+        features = self.density.features(rows, posterior)
+        return Queries(rows.keys, features, self.rarities(rows.keys, folds is not None)), posterior
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOutRows:
+    """The rows of the fit, with each seen cell left out in turn: see `Density.left_out`."""
+
+    training: TrainingRows
+    folds: Ints
+    posterior: Posterior
+    stand_ins: Floats
+    rarities: Floats
+
+    @classmethod
+    def of(cls, training: TrainingRows, folds: Ints) -> "LeftOutRows":
+        found = training.density.left_out(training.rows, folds)
+        return cls(training, folds, *found, training.rarities(training.rows.keys, own=True))
+
+    def queries(self, column: int, seen: Ints) -> Queries:
+        """Of the rows in which the column is seen, without it."""
+        coding, rows = self.training.density.coding, self.training.rows
+        places = np.repeat(np.isnan(rows.keys), coding.place_counts, axis=1)
+        expected = np.zeros(places.shape, np.float32)
+        expected[places] = self.stand_ins[column]
+        rows = rows[seen].blanked(np.arange(len(coding.columns)) == column)
+        features = coding.features(rows, *np.split(expected[seen], [len(coding.numbers)], axis=1))
+        return Queries(rows.keys, features, self.rarities[seen])
+
+    def held_out(
+        self, column: int, seen: Ints, taught: Queries, hidden: Bools
+    ) -> tuple[Queries, tuple[Floats, Floats, Floats]]:
+        """The `taught` queries and the first pass's candidates, without the `hidden` cells too."""
+        density, masked = self.training.density, np.flatnonzero(hidden.any(axis=1))
+        guesses, each, variances = density.candidates(self.posterior, column, seen)
+        if not masked.size:
+            return taught, (guesses, each, variances)
+        blank = hidden[masked] | (np.arange(hidden.shape[1]) == column)
+        rows = self.training.rows[seen[masked]].blanked(blank)
+        harder, posterior = self.training.queries(rows, self.folds[seen[masked]])
+        guesses[:, masked], each[:, masked], variances[masked] = density.candidates(
+            posterior, column
+        )
+        keys, features = taught.keys.copy(), taught.features.copy()
+        keys[masked], features[masked] = harder.keys, harder.features
+        return Queries(keys, features, taught.rarities), (guesses, each, variances)
