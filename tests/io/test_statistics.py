@@ -2,6 +2,9 @@
 
 import datetime as dt
 import io
+import lzma
+import struct
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,9 @@ from kernfill.errors import InputError
 from tests.io.sheets import days, fill_of, first_values, notable, read, table
 
 LABELS = {1: "agree", 2: "differ", 8: "Don't know", 9: "other"}
+IRIS = lzma.decompress(Path(__file__).with_name("iris.sas7bdat.xz").read_bytes())
+"""Written by SAS. Its source and licence are beside it."""
+SAS_GAP, SAS_A = (bytes([0, 0, 0, 0, 0, tag, 255, 255]) for tag in (0xFE, 0xFD))
 
 
 def sav(tmp_path, **options):
@@ -127,7 +133,20 @@ def test_sas_comes_back_as_csv(tmp_path):
     assert lines == ["x,day,t", "1.5,2024-03-14,'=1+1", "1.5,2024-03-14,b"]
 
 
+def test_a_sas_data_set_has_its_gaps_filled_and_its_special_missing_values_kept():
+    data = IRIS.replace(struct.pack("<2d", 5.1, 3.5), struct.pack("<d", 5.1) + SAS_GAP, 1)
+    sheet = read(data.replace(struct.pack("<2d", 4.9, 3.0), struct.pack("<d", 4.9) + SAS_A, 1))
+    assert table(sheet)["Sepal_Width"][:3] == [None, ..., 3.2]
+    lines = sheet.filled([fill_of(sheet, 1, 3.46)]).decode().splitlines()
+    assert lines[:3] == [
+        "Sepal_Length,Sepal_Width,Petal_Length,Petal_Width,Species",
+        "5.1,3.5,1.4,0.2,setosa",
+        "4.9,A,1.4,0.2,setosa",
+    ]
+    assert lines[150:] == ["5.9,3,5.1,1.8,virgin"]  # the file keeps six letters
+
+
 def test_a_damaged_file_is_refused(tmp_path):
-    for data in (sav(tmp_path)[:300], dta(118)[:-900], dta(114)[:200]):
+    for data in (sav(tmp_path)[:300], dta(118)[:-900], dta(114)[:200], IRIS[:70_000]):
         with pytest.raises(InputError, match="damaged or incomplete"):
             read(data)
