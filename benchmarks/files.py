@@ -22,6 +22,7 @@ GAP_SHARE = 0.1
 CHECKED = dict.fromkeys((".csv", ".parquet", ".feather"), 100_000)
 CHECKED |= {".xlsx": 3_000} | dict.fromkeys((".jsonl", ".sav", ".dta", ".sqlite"), 10_000)
 STREAMED = (".csv", ".parquet")
+REPEATS = 3
 
 
 def write_table(path: Path, rows: int) -> None:
@@ -133,8 +134,9 @@ def cost_of_check(path: Path, streamed: bool) -> tuple[float, float]:
     kind = type(read_sheet(path))
     with timing(kind, "read_back"), timing(check, "verify"), timing(check, "filled_cells"):
         start = time.process_time()
-        (in_chunks if streamed else with_kernfill)(path)
-        return time.process_time() - start - sum(spent), sum(spent)
+        for _ in range(REPEATS):
+            (in_chunks if streamed else with_kernfill)(path)
+        return (time.process_time() - start - sum(spent)) / REPEATS, sum(spent) / REPEATS
 
 
 def checks(share: float) -> str:
@@ -147,7 +149,7 @@ def checks(share: float) -> str:
                 work, check = cost_of_check(other, streamed)
                 name = suffix[1:] + ", in chunks" * streamed
                 lines.append(
-                    [name, f"{rows:,}", f"{work:.2f}", f"{check:.2f}", f"{check / work:.0%}"]
+                    [name, f"{rows:,}", f"{work:.2f}", f"{check:.3f}", f"{check / work:.0%}"]
                 )
     return markdown_table(["Format", "Rows", "Read and write, s", "Check, s", "It adds"], lines)
 

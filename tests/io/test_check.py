@@ -9,6 +9,7 @@ import pytest
 from kernfill.errors import InputError
 from kernfill.io import filled_chunks, read_chunks, read_sheet, write_whole
 from kernfill.io.delimited.sheet import DelimitedSheet
+from kernfill.io.frames.arrow_arrays import first_difference
 from kernfill.io.parquet import ParquetSheet
 from kernfill.io.sheet import SourceSheet
 from kernfill.io.workbook.markup import Markup
@@ -66,6 +67,33 @@ def test_harm_is_refused(tmp_path, monkeypatch, streamed, data, owner, method, h
 def test_a_changed_type_is_a_difference():
     before, after = (read(written({"a": pa.array([1], kind)})) for kind in ("int64", "double"))
     assert before.difference(after, {}) == "the type of column 'a' from int64 to double"
+
+
+@pytest.mark.parametrize(
+    ("kind", "one", "other"),
+    [
+        (pa.float64(), 0.0, -0.0),
+        (pa.float32(), float("nan"), 1.0),
+        (pa.uint64(), 2**64 - 1, 2**64 - 2),
+        (pa.bool_(), True, False),
+        (pa.timestamp("ns", "UTC"), 1, 2),
+        (pa.string(), "a", "a "),
+        (pa.string_view(), "a", "b"),
+        (pa.decimal128(5, 0), 1, 2),
+        (pa.dictionary(pa.int8(), pa.string()), "a", "b"),
+        (pa.list_(pa.float64()), [float("nan")], [1.0]),
+    ],
+    ids=str,
+)
+def test_any_change_to_an_arrow_cell_is_found_wherever_its_batches_end(kind, one, other):
+    def column(cells, cut):
+        return pa.chunked_array([pa.array(cells[:cut], kind), pa.array(cells[cut:], kind)])
+
+    before, among = column([one, None, one, None, one], 1), np.arange(5) != 1
+    assert first_difference(before, column([one, other, one, None, one], 3), among) is None
+    for row, cell in [(0, None), (2, other), (3, one), (4, other)]:
+        cells = [cell if at == row else own for at, own in enumerate([one, one, one, None, one])]
+        assert first_difference(before, column(cells, 3), among) == row
 
 
 def test_any_format_is_compared_by_its_cells():

@@ -23,9 +23,7 @@ class FeatherSheet(ArrowSheet):
     def __init__(self, source: str, data: bytes, options: ReadOptions) -> None:
         is_file = data.startswith(b"ARROW1")
         self._new_writer = pa.ipc.new_file if is_file else pa.ipc.new_stream
-        self._codec = max(_FRAMES, key=lambda codec: data.count(_FRAMES[codec], 0, 2**24))
-        self._packed = data.find(_FRAMES[self._codec], 0, 2**24) >= 0
-        batches, size = [], 0
+        self._data, batches, size = data, [], 0
         with damage_reported(source, "Feather file", "copy or export it again"):
             reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(data)
             read: Any = (
@@ -40,13 +38,17 @@ class FeatherSheet(ArrowSheet):
 
     def _filled(self, fills: Sequence[Fill]) -> bytes:
         table, outlet = self._filled_frame(fills), io.BytesIO()
-        packing = self._codec if self._packed else None
-        options = pa.ipc.IpcWriteOptions(compression=packing, unify_dictionaries=True)
+        options = pa.ipc.IpcWriteOptions(compression=_packing(self._data), unify_dictionaries=True)
         with self._new_writer(outlet, table.schema, options=options) as writer:
             table = table.unify_dictionaries()
             for start, end in zip(self._starts, [*self._starts[1:], len(table)], strict=True):
                 writer.write_table(table[start:end])
         return outlet.getvalue()
+
+
+def _packing(data: bytes) -> str | None:
+    counts = {codec: data.count(start, 0, 2**24) for codec, start in _FRAMES.items()}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[FeatherSheet]:

@@ -61,13 +61,10 @@ def take(array: Any, rows: Ints) -> Any:
 
 def first_difference(before: Any, after: Any, among: Bools) -> int | None:
     """The first of the rows `among` in which two columns of one type differ. NaN equals NaN."""
-    if among.all() and before.equals(after):
+    old, new = map(_comparable, (before, after))
+    if not len(rows := _suspects(old, new, among)):
         return None
-    rows = np.flatnonzero(among)
-    old, new = (_decoded(plain(column)) for column in (before, after))
-    if pa.types.is_floating(old.type):
-        old, new = (own.view(pa.type_for_alias(f"uint{own.type.bit_width}")) for own in (old, new))
-    old, new = take(old, rows), take(new, rows)
+    old, new = (take(plain(column), rows) for column in (old, new))
     if old.equals(new):
         return None
     for row, first, second in zip(rows.tolist(), old, new, strict=True):
@@ -78,5 +75,27 @@ def first_difference(before: Any, after: Any, among: Bools) -> int | None:
     return None
 
 
-def _decoded(array: Any) -> Any:
-    return plain(array.dictionary_decode()) if pa.types.is_dictionary(array.type) else array
+def _comparable(column: Any) -> Any:
+    """Floats become their bits. What Arrow can compare as it lies is not copied."""
+    if not pa.types.is_primitive(column.type) and column.type not in TEXT_TYPES[:2]:
+        column = plain(column)
+        if pa.types.is_dictionary(column.type):
+            column = plain(column.dictionary_decode())
+    if not pa.types.is_floating(column.type):
+        return column
+    bits = pa.type_for_alias(f"uint{column.type.bit_width}")
+    return pa.chunked_array([own.view(bits) for own in getattr(column, "chunks", [column])], bits)
+
+
+def _suspects(old: Any, new: Any, among: Bools) -> Ints:
+    """Those of the rows `among` that differ; of a nested type, those that may."""
+    try:
+        unequal = pc.not_equal(old, new)
+    except pa.ArrowNotImplementedError:
+        return np.flatnonzero(among & (not old.equals(new)))
+    present = old.is_valid(), new.is_valid()
+    differs = pc.or_(pc.xor(*present), pc.and_kleene(pc.and_(*present), unequal))
+    # All this is done on bitmaps, 64 rows at a time.
+    bitmap = pa.py_buffer(np.packbits(among, bitorder="little"))
+    differs = pc.and_(differs, pa.Array.from_buffers(pa.bool_(), len(among), [None, bitmap]))
+    return np.flatnonzero(differs) if pc.any(differs).as_py() else np.arange(0)
