@@ -1,9 +1,9 @@
 """How one column's values become codes, and codes become its values again."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from kernfill.data.spaces import (
     Number,
     Ordinal,
     Ratio,
+    Real,
     Scalar,
 )
 from kernfill.errors import InputError, counted
@@ -28,6 +29,7 @@ from kernfill.storable import stored
 DECLARED = "you declared it"
 
 _MICROSECONDS_A_DAY = 86_400e6
+_PLAIN = (str, float, int, bool)
 
 
 @stored("coding")
@@ -82,12 +84,52 @@ class Coding:
                 f"column {column.name!r} held {self.holds}s when the model was fitted, but holds "
                 f"{column.holds} values here: mend its cells, or name a gap's token with --na"
             )
-        usable = (column.values > self.credible[0]) & (column.values < self.credible[1])
+        return self._number_codes(column.values)
+
+    def encode_plain(self, cells: Sequence[Any]) -> tuple[Sequence[float], list[bool]] | None:
+        """`encode`, and the gaps, for `Sheet.plain_cells`; None if a cell needs a closer look."""
+        gaps = [cell is None or (type(cell) is float and cell != cell) for cell in cells]
+        if self.labels is not None:
+            known = self._plain_positions
+            codes = [
+                np.nan if gap else known.get((type(cell), cell)) if type(cell) in _PLAIN else None
+                for cell, gap in zip(cells, gaps, strict=True)
+            ]
+            return None if None in codes else (cast(list[float], codes), gaps)
+        numbers = [np.nan if gap else cell for cell, gap in zip(cells, gaps, strict=True)]
+        if self.holds != "number" or not all(map(_is_plain_number, numbers)):
+            return None
+        if self._codes_are_values and not any(map(self._is_kept_out, numbers)):
+            return numbers, gaps
+        return self._number_codes(np.array(numbers, float)).tolist(), gaps
+
+    def _number_codes(self, values: Floats) -> Floats:
+        usable = (values > self.credible[0]) & (values < self.credible[1])
         if self.missing_codes:
-            usable &= ~np.isin(column.values, self.missing_codes)
+            usable &= ~np.isin(values, self.missing_codes)
         if isinstance(self.space, Number):
-            usable &= self.space.admits(np.where(usable, column.values, np.nan))
-        return self.to_codes(np.where(usable, column.values, np.nan))
+            usable &= self.space.admits(np.where(usable, values, np.nan))
+        return self.to_codes(np.where(usable, values, np.nan))
+
+    @property
+    def _codes_are_values(self) -> bool:
+        return self.unit == 1 and type(self.space) in (Real, Count, Ordinal)
+
+    def _is_kept_out(self, number: float) -> bool:
+        low, high = self.credible
+        return number <= low or number >= high or number in self.missing_codes
+
+    @cached_property
+    def _plain_positions(self) -> dict[tuple[type, Hashable], float]:
+        """By type too, since True equals 1. A gap makes floats of a column of whole numbers."""
+        labels: list[Any] = [own for own in self.labels or () if type(own) in _PLAIN]
+        numbers = [own for own in labels if _is_plain_number(own) and abs(own) < np.inf]
+        texts = [own for own in labels if type(own) is str and own.strip() and self.holds == "text"]
+        whole = [int(own) for own in numbers if own == int(own)]
+        booleans = [own for own in labels if type(own) is bool]
+        cells = (*texts, *booleans, *whole, *map(float, numbers))
+        spelled = {(type(word), word): float(at) for at, word in enumerate(self.spelling)}
+        return spelled | {(type(cell), cell): self.position_of(cell) for cell in cells}
 
     def unusable(self, column: Column, codes: Floats) -> Guess | None:
         """A note on the observed cells without `codes`, if the guesses do not account for them."""
@@ -117,7 +159,7 @@ class Coding:
         values = self.space.to_values(codes) if isinstance(self.space, Number) else codes
         return values * self.unit
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         """The least and the greatest legal value, in the column's own units."""
         low, high = self.to_values(np.array(self.space.bounds))
@@ -192,7 +234,7 @@ class Coding:
         exact = self.to_values(codes)
         numbers = self._rounded(exact) if space.arithmetic else self.to_values(space.legal(codes))
         avoided = [*self.gap_numbers, *gap_numbers]
-        if (struck := np.isin(numbers, avoided)).any():
+        if avoided and (struck := np.isin(numbers, avoided)).any():
             numbers = numbers.copy()
             numbers[struck] = self._next_best(codes[struck], numbers[struck], avoided)
         return numbers
@@ -231,6 +273,10 @@ class Coding:
             stamps = moments(self.to_values(codes).round(3) / 86_400, whole_days=False)
             return objects([stamp and stamp.time() for stamp in stamps])
         return self.numbers(codes) if rounded else self.to_values(codes)
+
+
+def _is_plain_number(cell: Any) -> bool:
+    return type(cell) is float or (type(cell) is int and abs(cell) < 2**53)
 
 
 def _as_observed(numbers: Floats, values: Floats) -> Floats:

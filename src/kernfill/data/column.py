@@ -14,6 +14,8 @@ from kernfill.errors import InputError
 from kernfill.storable import stored
 
 Holds = Literal["number", "date", "boolean", "text", "nothing"]
+PlainCells = Sequence[Sequence[object] | None]
+"""For each column, its cells as the source holds them; None where there is no quick way."""
 
 DURATION, CLOCK = "a duration", "a time of day"
 
@@ -168,6 +170,13 @@ class Sheet(ABC):
     @property
     def index(self) -> "Sheet | None":
         """A pandas index that is more than row numbers, with a column for each level."""
+        return None
+
+    def plain_cells(self) -> PlainCells | None:
+        """The cells of a few rows, if no token names a gap.
+
+        Reading a column has a fixed cost, which would be most of the time to serve one row.
+        """
         return None
 
     def instants(self, position: int) -> Floats:

@@ -1,7 +1,7 @@
 """Which columns of a table are modelled and how, so that later rows are read the same way."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,13 @@ import numpy as np
 
 from kernfill.arrays import Bools, Floats
 from kernfill.data.coding import Coding
-from kernfill.data.column import Column, Guess, Limits, Sheet
+from kernfill.data.column import Guess, Limits, Sheet
 from kernfill.data.declared import Declared, coding_for, position_of
 from kernfill.data.guessing import LeftOut
 from kernfill.data.labels import name_words
 from kernfill.data.roles import NO_ROLES, Roles
 from kernfill.data.rules import NO_RULES, Rulebook, RuleOptions, Rules, rule_notes, ruled
+from kernfill.data.spaces import Scalar
 from kernfill.data.structure import INDEPENDENT, Structure
 from kernfill.data.table import Table
 from kernfill.data.text import Text, has_words
@@ -98,9 +99,17 @@ class Schema:
         )
         return cls(columns, fill_limits, roles, texts=texts)
 
-    @property
+    @cached_property
     def codings(self) -> tuple[Coding, ...]:
         return tuple(column for column in self.columns if isinstance(column, Coding))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(coding.name for coding in self.codings)
+
+    @cached_property
+    def spaces(self) -> tuple[Scalar, ...]:
+        return tuple(coding.space for coding in self.codings)
 
     @cached_property
     def rulebook(self) -> Rulebook:
@@ -115,17 +124,19 @@ class Schema:
         return replace(self, columns=columns, rules=rules)
 
     def read(self, sheet: Sheet) -> Rows:
-        positions = tuple(self._positions(sheet))
+        positions, plain = self._positions(sheet), sheet.plain_cells()
         shape = len(sheet.blank_rows), len(positions)
         codes, wanted, limits = np.empty(shape), np.empty(shape, dtype=bool), {}
         for at, (coding, position) in enumerate(zip(self.codings, positions, strict=True)):
+            if plain and (cells := plain[position]) and (found := coding.encode_plain(cells)):
+                codes[:, at], wanted[:, at] = found
+                continue
             column = sheet.columns[position]
             codes[:, at], wanted[:, at] = coding.encode(column), column.gaps
             if (ranges := coding.limits(column)) is not None:
                 limits[at] = ranges
                 wanted[ranges.rows, at] = self.fill_limits
-        names = [coding.name for coding in self.codings]
-        structure = self.roles.read(sheet, names) if self.roles.used else INDEPENDENT
+        structure = self.roles.read(sheet, self.names) if self.roles.used else INDEPENDENT
         order = self.roles.read(sheet) if self.rulebook.totals and not self.roles.used else None
         texts = tuple(Text.read(sheet, name) for name in self.texts)
         rows = Rows(codes, wanted, limits, positions, structure, order=order, texts=texts)
@@ -133,36 +144,43 @@ class Schema:
 
     def table(self, rows: Rows, codes: Floats | None = None) -> Table:
         """These rows, with other `codes` if they are given."""
-        names = tuple(coding.name for coding in self.codings)
-        spaces = tuple(coding.space for coding in self.codings)
         codes = rows.codes if codes is None else codes
-        return Table(names, spaces, codes, rows.structure, rows.texts)
+        return Table(self.names, self.spaces, codes, rows.structure, rows.texts)
 
-    def matched(self, sheet: Sheet) -> list[tuple[Column, Coding | LeftOut]]:
-        """The sheet's columns that the fitted one had too, each with what was decided about it."""
-        own = dict(zip(_numbered([c.name for c in self.columns]), self.columns, strict=True))
-        keys = enumerate(_numbered(sheet.names))
-        return [(sheet.columns[position], own[key]) for position, key in keys if key in own]
+    def matched(self, sheet: Sheet) -> list[tuple[int, Coding | LeftOut]]:
+        """Where the sheet has a column of the fitted one, with what was decided about it."""
+        if sheet.names == self._header:
+            return list(enumerate(self.columns))
+        own = dict(zip(_numbered(self._header), self.columns, strict=True))
+        return [(at, own[key]) for at, key in enumerate(_numbered(sheet.names)) if key in own]
 
-    def notes(self, sheet: Sheet, rows: Rows) -> list[Guess]:
+    def notes(self, sheet: Sheet, rows: Rows, fitted: bool = True) -> list[Guess]:
         """What a user must hear: gaps that stay, and cells that the fit does not use."""
         notes = []
-        for column, own in self.matched(sheet):
+        for position, own in self.matched(sheet):
             if isinstance(own, LeftOut) and own.reason != IGNORED:
-                if gaps := int(column.gaps.sum()):
+                if gaps := int(sheet.columns[position].gaps.sum()):
                     finding = f"{own.name}: {counted(gaps, 'gap')} stayed empty"
                     notes.append(Guess(finding, own.reason, own.override, notable=True))
             elif isinstance(own, Coding):
                 notes += [guess.about(own.name) for guess in own.guesses if guess.notable]
-        for at, (coding, position) in enumerate(zip(self.codings, rows.positions, strict=True)):
-            if note := coding.unusable(sheet.columns[position], rows.codes[:, at]):
+        for at in np.flatnonzero((np.isnan(rows.codes) & ~rows.wanted).any(axis=0)).tolist():
+            column = sheet.columns[rows.positions[at]]
+            if note := self.codings[at].unusable(column, rows.codes[:, at]):
                 notes.append(note)
         structure = rows.order or rows.structure
-        return notes + rule_notes(self.rulebook, sheet, rows.codes, rows.positions, structure)
+        book = self.rulebook if fitted else self.rulebook.bearing_on(rows.codes)
+        return notes + rule_notes(book, sheet, rows.codes, rows.positions, structure)
 
-    def _positions(self, sheet: Sheet) -> Iterator[int]:
+    @cached_property
+    def _header(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def _positions(self, sheet: Sheet) -> tuple[int, ...]:
+        if sheet.names == self._header:
+            return tuple(at for at, own in enumerate(self.columns) if isinstance(own, Coding))
         found = {key: at for at, key in enumerate(_numbered(sheet.names))}
-        keys = _numbered([column.name for column in self.columns])
+        keys = _numbered(self._header)
         needed = [key for key, c in zip(keys, self.columns, strict=True) if isinstance(c, Coding)]
         absent = [repr(name) for name, repeat in needed if (name, repeat) not in found]
         if absent:
@@ -170,7 +188,7 @@ class Schema:
                 f"{sheet.source} lacks the column {', '.join(absent[:8])}, which the model was "
                 "fitted on: add it, left empty if its values are unknown"
             )
-        return (found[key] for key in needed)
+        return tuple(found[key] for key in needed)
 
 
 def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:

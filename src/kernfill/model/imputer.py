@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 
 from kernfill.arrays import Floats, Ints
@@ -193,15 +194,13 @@ class Imputer(ABC, Generic[Queries]):
 
     def reading(self, options: ReadOptions, more: Sequence[Coding] = ()) -> ReadOptions:
         """Options under which a few new rows, too few to guess from, are read as the fitted."""
-        text = [coding for coding in (*self.codings, *more) if coding.holds == "text"]
-        keep = [
-            f"{coding.name}={label}"
-            for coding in text
-            for label in coding.labels or ()
-            if isinstance(label, str) and len(label) <= _LONGEST_MISSING_TOKEN
-        ]
-        names = (*options.text_columns, *(coding.name for coding in text))
-        return replace(options, text_columns=names, keep=(*options.keep, *keep))
+        names, keep = _as_labels((*self.codings, *more)) if more else self._own_labels
+        names, keep = (*options.text_columns, *names), (*options.keep, *keep)
+        return replace(options, text_columns=names, keep=keep)
+
+    @cached_property
+    def _own_labels(self) -> tuple[list[str], list[str]]:
+        return _as_labels(self.codings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +211,7 @@ class Run:
     sheet: Sheet
     queries: Any
     used: Sequence[Guess] = ()
-    """What was guessed in reading the columns in use."""
+    """What was found in reading the columns in use, beyond the guesses of those at `read`."""
     own: bool = False
     """Whether it is the sheet that describes the imputer, and that it is fitted on."""
     pivoted: Sheet | None = None
@@ -220,6 +219,8 @@ class Run:
     """The same data without its time, groups and place, for when no learner uses them."""
     unpivoted: Callable[[], "Run"] | None = None
     """The same long file as a relation, for the options that only relations have."""
+    read: Sequence[int] = ()
+    """Positions in the sheet. Their columns may not have been parsed yet."""
 
     @property
     def view(self) -> Sheet:
@@ -240,8 +241,19 @@ class Run:
 
     def notes(self) -> list[Guess]:
         """What every run mentions: doubtful guesses, gaps that stay, and cells not used."""
-        guesses = [guess for guess in (*self.sheet.guesses, *self.used) if guess.notable]
-        return guesses + self.imputer.notes(self)
+        guesses = *self.sheet.guesses, *column_guesses(self.sheet, self.read), *self.used
+        return [guess for guess in guesses if guess.notable] + self.imputer.notes(self)
+
+
+def _as_labels(codings: Sequence[Coding]) -> tuple[list[str], list[str]]:
+    """The columns of text, and their labels that could be taken for gaps."""
+    text = [coding for coding in codings if coding.holds == "text"]
+    return [coding.name for coding in text], [
+        f"{coding.name}={label}"
+        for coding in text
+        for label in coding.labels or ()
+        if isinstance(label, str) and len(label) <= _LONGEST_MISSING_TOKEN
+    ]
 
 
 def as_sheet(data: Any, options: ReadOptions) -> Sheet:

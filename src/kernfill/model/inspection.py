@@ -37,7 +37,7 @@ class ColumnReading:
 
 
 def table_readings(sheet: Sheet, schema: Schema) -> list[ColumnReading]:
-    return [_reading(column, own) for column, own in schema.matched(sheet)]
+    return [_reading(sheet.columns[at], own) for at, own in schema.matched(sheet)]
 
 
 def relation_readings(

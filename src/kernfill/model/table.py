@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -25,7 +26,7 @@ from kernfill.model.decisions import Loss
 from kernfill.model.decoding import Deduction, Prediction, RowDecoder, as_decoded
 from kernfill.model.difficulty import PRIOR_CELLS, sample_of_gaps
 from kernfill.model.grading import Grade
-from kernfill.model.imputer import Imputer, Run, column_guesses, no_time
+from kernfill.model.imputer import Imputer, Run, no_time
 from kernfill.model.inspection import ColumnReading, table_readings
 from kernfill.model.low_gaps import low_notes
 from kernfill.model.sensitivity import Departure
@@ -58,7 +59,7 @@ class TableImputer(Imputer[Rows]):
     def dataset(self) -> Table:
         return started(self.schema, self.rows)
 
-    @property
+    @cached_property
     def relates_rows(self) -> bool:
         return isinstance(self.validated.predictor, RelatedRowsPredictor)
 
@@ -159,9 +160,10 @@ class TableImputer(Imputer[Rows]):
             informed = np.any([np.isfinite(codes).any(axis=1), *known], axis=0)
             modelled = wanted & by_model & (informed[:, None] | self.missing_low)
             estimates = estimate_rows(validated.predictor, codes, modelled, texts, resources)
-            for at, (target, estimate) in enumerate(zip(validated.targets, estimates, strict=True)):
-                if len(estimate):
-                    yield Prediction(at, block[modelled[:, at]], estimate, target.calibration)
+            for at in wanted.any(axis=0).nonzero()[0].tolist():
+                target = validated.targets[at]
+                if len(estimates[at]):
+                    yield Prediction(at, block[modelled[:, at]], estimates[at], target.calibration)
                 if target.fallback and len(rest := block[wanted[:, at] & ~modelled[:, at]]):
                     constant = constant_estimate(target.fallback.scores, len(rest))
                     yield Prediction(at, rest, constant, target.fallback.calibration)
@@ -175,8 +177,8 @@ class TableImputer(Imputer[Rows]):
 
     def decoder(self, rows: Rows, resources: Resources) -> RowDecoder:
         deduction = Deduction.of(self.schema.rulebook, rows)
-        spaces = [coding.space for coding in self.codings]
-        return RowDecoder(spaces, deduction, lambda left: self.predictions(left, resources))
+        predict = partial(self.predictions, resources=resources)
+        return RowDecoder(self.schema.spaces, deduction, predict)
 
     def column_estimates(self, rows: Rows, resources: Resources) -> list[Estimate]:
         """For each column, of its gaps in order, with their decoded values."""
@@ -197,7 +199,7 @@ class TableImputer(Imputer[Rows]):
         return estimates
 
     def run(self, sheet: Sheet, rows: Rows) -> Run:
-        return Run(self, sheet, rows, column_guesses(sheet, rows.positions), rows is self.rows)
+        return Run(self, sheet, rows, own=rows is self.rows, read=rows.positions)
 
     def with_absent_rows(self, sheet: Sheet) -> Sheet:
         roles = self.schema.roles
@@ -228,6 +230,8 @@ class TableImputer(Imputer[Rows]):
         return self.run(sheet, self.schema.read(sheet))
 
     def fills(self, sheet: Sheet, queries: Rows, resources: Resources) -> list[Fill]:
+        if not queries.wanted.any():
+            return []
         return self._written(sheet, queries, self.decoder(queries, resources).codes())
 
     def draws(
@@ -261,11 +265,12 @@ class TableImputer(Imputer[Rows]):
         return [self._written(sheet, queries, own) for own in decoded]
 
     def _written(self, sheet: Sheet, rows: Rows, codes: Floats) -> list[Fill]:
-        return [
-            coding.fill(position, sheet.columns[position], places, own[places])
-            for coding, position, own in zip(self.codings, rows.positions, codes.T, strict=True)
-            if len(places := np.flatnonzero(~np.isnan(own)))
-        ]
+        written, fills = ~np.isnan(codes), []
+        for at in np.flatnonzero(written.any(axis=0)).tolist():
+            position, places = rows.positions[at], np.flatnonzero(written[:, at])
+            column = sheet.columns[position]
+            fills.append(self.codings[at].fill(position, column, places, codes[places, at]))
+        return fills
 
     def cells(self, queries: Rows | None, level: float, resources: Resources) -> CellsTable:
         """Row by row, and within a row from left to right."""
@@ -334,7 +339,7 @@ class TableImputer(Imputer[Rows]):
         return f"{len(run.sheet.blank_rows):,} rows × {len(run.sheet.columns):,} columns"
 
     def notes(self, run: Run) -> list[Guess]:
-        notes = self.schema.notes(run.view, run.queries)
+        notes = self.schema.notes(run.view, run.queries, run.own)
         if run.own:
             notes += [guess for guess in self.guesses if guess.notable]
         if run.own and not self.relates_rows:

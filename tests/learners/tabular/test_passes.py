@@ -114,7 +114,8 @@ def test_only_skewed_numbers_are_warped():
     normal = np.random.default_rng(0).normal(size=2000)
     assert NumberCoding.of(normal, (-np.inf, np.inf)).softness == 0
     coding = NumberCoding.of(np.exp(normal), (-np.inf, np.inf))
-    assert np.corrcoef(coding.warped(coding.plain(np.exp(normal))), normal)[0, 1] > 0.98
+    warped = RowCoding.of([coding]).rows(np.exp(normal)[:, None]).warped[:, 0]
+    assert np.corrcoef(warped, normal)[0, 1] > 0.98
 
 
 def test_loadings_grade_themselves_honestly():

@@ -1,7 +1,8 @@
 """A table's rules, as a model file holds them and as they are applied."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -92,6 +93,25 @@ class Rulebook:
     @property
     def totals(self) -> list[tuple[Rule, RunningTotal]]:
         return [(rule, own) for rule, own in self.said if isinstance(own, RunningTotal)]
+
+    @cached_property
+    def columns(self) -> list[frozenset[int]]:
+        """Those of each rule that is `said`."""
+        return [
+            own.constraint.columns | frozenset(own.skipped)
+            if isinstance(own, RowRule)
+            else frozenset([own.column])
+            for _, own in self.said
+        ]
+
+    def bearing_on(self, codes: Floats) -> "Rulebook":
+        """Without the rules that were only guessed and have no gap here, so decide no fill."""
+        gaps = np.isnan(codes).any(axis=0).nonzero()[0].tolist()
+        pairs = zip(self.said, self.columns, strict=True)
+        said = tuple(
+            own for own, columns in pairs if own[0].declared or not columns.isdisjoint(gaps)
+        )
+        return replace(self, said=said)
 
     def skips(self, codes: Floats) -> Iterator[tuple[Rule, RowRule, Bools]]:
         """Each skip, with the rows of `codes` that certainly meet its condition."""

@@ -104,8 +104,12 @@ class Variable:
         if self.ordered:
             values = self.coding.to_values(codes)
             return self._tidy(values) if isinstance(self.coding.space, Ratio) else values
+        return self._points_and_gap[np.fmax(codes, -1).astype(np.intp)]
+
+    @cached_property
+    def _points_and_gap(self) -> Floats:
         assert self.points is not None
-        return np.append(self.points, np.nan)[np.nan_to_num(codes, nan=-1).astype(np.intp)]
+        return np.append(self.points, np.nan)
 
     def codes(self, values: Floats) -> Floats:
         if isinstance(space := self.coding.space, Angle):
@@ -118,10 +122,14 @@ class Variable:
 
     def positions(self, values: Floats) -> Ints:
         """Of the nearest of `points` to each value."""
+        order, midpoints = self._midpoints
+        return order[midpoints.searchsorted(values)]
+
+    @cached_property
+    def _midpoints(self) -> tuple[Ints, Floats]:
         assert self.points is not None
         order = np.argsort(self.points)
-        ranked = self.points[order]
-        return order[np.searchsorted(ranked[1:] / 2 + ranked[:-1] / 2, values)]
+        return order, self.points[order[1:]] / 2 + self.points[order[:-1]] / 2
 
     def nearest(self, values: Floats) -> Floats:
         """The values as they would be written, whatever the bounds."""

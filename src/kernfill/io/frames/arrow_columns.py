@@ -61,8 +61,12 @@ def _local(array: Any) -> Any:
 
 
 def typed_reading(name: str, array: Any, options: ReadOptions) -> Reading:
-    """Durations are numbers of seconds."""
-    dtype, values = np.dtype(numpy_type(array.type)), _local(array).to_numpy(zero_copy_only=False)
+    values = _local(array).to_numpy(zero_copy_only=False)
+    return numpy_reading(name, values, np.dtype(numpy_type(array.type)), options)
+
+
+def numpy_reading(name: str, values: Any, dtype: np.dtype[Any], options: ReadOptions) -> Reading:
+    """`dtype` is the source's, of which nulls may have made floats. Durations become seconds."""
     if dtype.kind in "mM":
         values = values / _SECOND if dtype.kind == "m" else (values - np.datetime64(0, "D")) / _DAY
     values, holds = values.astype(np.float64), _HOLDS.get(dtype.kind, "number")

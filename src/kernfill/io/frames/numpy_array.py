@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kernfill.arrays import Ints
-from kernfill.data.column import Fill
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.column import Fill, PlainCells
 from kernfill.errors import InputError
 from kernfill.io.frames.sheet import FrameSheet
 from kernfill.io.options import ReadOptions
@@ -29,6 +29,20 @@ class ArraySheet(FrameSheet):
         null = np.ma.getmaskarray(self.frame[:, position]).reshape(-1)
         return from_numpy(np.asarray(self.frame)[:, position], null)
 
+    def _listed(self) -> PlainCells | None:
+        plain = type(self.frame) is np.ndarray and self.frame.dtype.kind in "fiuO"
+        return self.frame.T.tolist() if plain else None
+
+    def _floats(self, position: int) -> Floats | None:
+        plain = type(self.frame) is np.ndarray and self.frame.dtype == np.float64
+        return self.frame[:, position] if plain else None
+
+    def _fits(self, fill: Fill) -> Bools:
+        return np.isfinite(fill.values) if self._takes_floats(fill) else super()._fits(fill)
+
+    def _takes_floats(self, fill: Fill) -> bool:
+        return fill.holds == "number" and self._floats(fill.position) is not None
+
     def _objects(self, position: int) -> Any:
         return np.asarray(self.frame)[:, position].astype(object)
 
@@ -40,7 +54,12 @@ class ArraySheet(FrameSheet):
 
     def _filled_frame(self, fills: Sequence[Fill]) -> Any:
         dtype = self.frame.dtype
-        news = [np.asarray(self._filled_column(fill).take(fill.rows)) for fill in fills]
+        news = [
+            fill.values.astype(float)
+            if self._takes_floats(fill)
+            else np.asarray(self._filled_column(fill).take(fill.rows))
+            for fill in fills
+        ]
         news = [new.astype(str) if dtype.kind in "UT" else new for new in news]
         # Moments and long doubles hold any fill, though Arrow has handed it back in another type.
         wider = {new.dtype for new in news if dtype.kind not in "mM" and dtype.char != "g"}

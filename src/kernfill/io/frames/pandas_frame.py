@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernfill.arrays import Floats, Ints
-from kernfill.data.column import Fill, NewRows
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.data.column import Fill, NewRows, PlainCells
 from kernfill.io.cells.distinct import frozen
 from kernfill.io.frames.arrow_arrays import plain
 from kernfill.io.frames.arrow_table import can_have, from_arrow, to_arrow
@@ -19,12 +19,20 @@ from kernfill.io.frames.sheet import Coded, FrameSheet
 from kernfill.io.options import ReadOptions
 from kernfill.io.sheet import damage_reported
 
+_FLOAT, _OBJECT = np.dtype(float), np.dtype(object)
+_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+_FEW_CELLS = 4
+"""Of a column: setting so few one by one is faster than replacing it."""
+_BLOCK_CELLS = 1_000_000
+"""Columns of floats are set so many cells at a time, which bounds their copies."""
+
 
 class PandasSheet(FrameSheet):
     def __init__(self, frame: Any, options: ReadOptions) -> None:
         self._given_series = frame if isinstance(frame, pd.Series) else None
         frame = frame if self._given_series is None else frame.to_frame()
-        super().__init__("the data frame", frame, list(frame.columns), options)
+        super().__init__("the data frame", frame, frame.columns.tolist(), options)
+        self._arrays = _arrays(frame)
         self._plain_dtypes: dict[int, Any] = {}
         """Of the columns that became nullable for the sake of new rows."""
 
@@ -57,6 +65,7 @@ class PandasSheet(FrameSheet):
         for at in zoned:
             utc = longer.frame.iloc[:, at].dt.tz_localize("UTC")
             longer.frame.isetitem(at, utc.dt.tz_convert(dtypes[at].tz))
+        longer = longer._of(longer.frame)
         if (index := self.index) is not None:
             times = {at - width: own for at, own in added.times.items() if at >= width}
             copied = tuple(set(range(len(index.names))) - set(times))
@@ -64,6 +73,11 @@ class PandasSheet(FrameSheet):
             longer.frame.index = _index_like(levels, self.frame.index)
         longer._plain_dtypes = {at: own for at, own in enumerate(dtypes) if _lacks_nulls(own)}
         return longer
+
+    def _of(self, frame: Any) -> Self:
+        sheet = super()._of(frame)
+        sheet._arrays = _arrays(frame)
+        return sheet
 
     def _taken(self, orders: Sequence[Ints]) -> Any:
         columns = {}
@@ -107,6 +121,28 @@ class PandasSheet(FrameSheet):
         typed = isinstance(series.dtype, pd.StringDtype) or series.dtype.kind in TYPED_KINDS
         return plain(pa.array(series)) if typed else series.to_numpy(object)
 
+    def _listed(self) -> PlainCells:
+        return list(map(_as_list, self._arrays))
+
+    def _floats(self, position: int) -> Floats | None:
+        array = self._arrays[position]
+        return array if array.dtype is _FLOAT else None
+
+    def _fits(self, fill: Fill) -> Bools:
+        return np.ones(len(fill.rows), bool) if self._is_direct(fill) else super()._fits(fill)
+
+    def _is_direct(self, fill: Fill) -> bool:
+        """Whether its values go in as they are: floats among floats, or a few texts among texts."""
+        dtype = self._arrays[fill.position].dtype
+        if dtype is _FLOAT:
+            return fill.holds == "number" and bool(np.isfinite(fill.values).all())
+        return (
+            len(fill.rows) <= _FEW_CELLS
+            and (dtype is _OBJECT or isinstance(dtype, pd.StringDtype))
+            and all(type(label) is str for label in fill.values)
+            and isinstance(self.reading(fill.position).example, str | None)
+        )
+
     def _objects(self, position: int) -> Any:
         series = self.frame.iloc[:, position]
         return None if isinstance(series.dtype, pd.ArrowDtype) else series.to_numpy(object)
@@ -117,12 +153,48 @@ class PandasSheet(FrameSheet):
         return not arrow or can_have(array.__arrow_array__(), categories)
 
     def _filled_frame(self, fills: Sequence[Fill]) -> Any:
-        result = self.frame.copy()
+        # pandas 3 copies a block when it is first written to.
+        result = self.frame.copy(deep=len(self.frame) > 1 or not _COPIES_ON_WRITE)
+        floats, others = [], []
         for fill in fills:
+            if not self._is_direct(fill):
+                others.append(fill)
+            elif len(fill.rows) > _FEW_CELLS:
+                floats.append(fill)
+            else:
+                for row, value in zip(fill.rows.tolist(), fill.values.tolist(), strict=True):
+                    result.iat[row, fill.position] = value
+        for start in range(0, len(floats), step := 1 + _BLOCK_CELLS // len(result)):
+            _set_floats(result, floats[start : start + step])
+        for fill in others:
             series = _series(self._filled_column(fill), self.frame.iloc[:, fill.position])
             result.isetitem(fill.position, series.set_axis(result.index))
         # Setting many columns one by one leaves a frame in pieces, which a copy joins.
-        return result.copy() if len(fills) > 50 else result
+        return result.copy() if len(others) > 50 else result
+
+
+def _arrays(frame: Any) -> list[Any]:
+    """Each column's own array. The public way builds a series for each, ten times as slowly."""
+    if quick := getattr(frame, "_iter_column_arrays", None):
+        return list(quick())
+    return [own.values for _, own in frame.items()]
+
+
+def _as_list(array: Any) -> Sequence[object] | None:
+    if isinstance(array, np.ndarray):
+        return array.tolist() if array.dtype.kind in "fiubO" else None
+    if isinstance(array, pd.arrays.ArrowStringArray):
+        return array.__arrow_array__().to_pylist()
+    simple = isinstance(array.dtype, pd.StringDtype | pd.CategoricalDtype)
+    return array.tolist() if simple or array.dtype.kind in "fiub" else None
+
+
+def _set_floats(frame: Any, fills: Sequence[Fill]) -> None:
+    positions = [fill.position for fill in fills]
+    block = frame.iloc[:, positions].to_numpy(copy=True)
+    for column, fill in zip(block.T, fills, strict=True):
+        column[fill.rows] = fill.values
+    frame.iloc[:, positions] = block
 
 
 def _lacks_nulls(dtype: Any) -> bool:

@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from kernfill.arrays import Ints
 from kernfill.data.coding import objects
-from kernfill.data.column import Fill
+from kernfill.data.column import Fill, PlainCells
 from kernfill.io.frames.arrow_table import from_arrow, to_arrow
 from kernfill.io.frames.sheet import FrameSheet
 from kernfill.io.options import ReadOptions
+
+_LABELS = (pl.String, pl.Boolean, pl.Categorical, pl.Enum, pl.Null)
 
 
 class PolarsSheet(FrameSheet):
@@ -23,6 +25,11 @@ class PolarsSheet(FrameSheet):
         if _is_foreign(series):
             return objects(series.to_list())
         return from_arrow(_arrow(series))
+
+    def _listed(self) -> PlainCells | None:
+        if not all(own.is_numeric() or own in _LABELS for own in self.frame.dtypes):
+            return None
+        return list(zip(*self.frame.rows(), strict=True))
 
     def _can_have(self, position: int, categories: Sequence[Hashable]) -> bool:
         return all(isinstance(label, str) for label in categories)

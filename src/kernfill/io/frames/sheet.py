@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.coding import objects
-from kernfill.data.column import Column, Fill, Holds, NewRows, Sheet
+from kernfill.data.column import Column, Fill, Holds, NewRows, PlainCells, Sheet
 from kernfill.data.labels import id_name
 from kernfill.errors import InputError
 from kernfill.io import limits
@@ -28,6 +28,8 @@ from kernfill.io.options import ReadOptions, tokens_for
 from kernfill.io.sheet import SourceSheet
 
 Placed = tuple[Callable[[], Any], Bools]
+_FEW_ROWS = 32
+"""Up to here, Python takes less time over the cells than NumPy takes to start on a column."""
 _SHORT_ROWS = 1000
 """Up to here, keeping a copy of each column costs little memory."""
 
@@ -98,6 +100,18 @@ class FrameSheet(SourceSheet):
     def _taken(self, orders: Sequence[Ints]) -> Any:
         """A frame with these rows of each column, and a null for -1; None if there is no way."""
 
+    def plain_cells(self) -> PlainCells | None:
+        tokens = self.options.na or self.options.not_applicable
+        return None if tokens or self.formats or len(self.frame) > _FEW_ROWS else self._listed()
+
+    def _listed(self) -> PlainCells | None:
+        """Each column as a list, if the library has a quick way."""
+        return None
+
+    def _floats(self, position: int) -> Floats | None:
+        """The column, if it is a NumPy array of float64, which need not pass through Arrow."""
+        return None
+
     def instants(self, position: int) -> Floats:
         column = self.column(position)
         if not isinstance(column, pa.Array) or not getattr(column.type, "tz", None):
@@ -160,7 +174,10 @@ class FrameSheet(SourceSheet):
         return Cells.of(column) if isinstance(column, np.ndarray) else arrow_columns.cells(column)
 
     def _read(self, position: int) -> Reading:
-        name, column = self.names[position], self.column(position)
+        name = self.names[position]
+        if name not in self.options.text_columns and (floats := self._floats(position)) is not None:
+            return arrow_columns.numpy_reading(name, floats, floats.dtype, self.options)
+        column = self.column(position)
         if isinstance(column, Coded):
             return column.reading(name, self.options)
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None

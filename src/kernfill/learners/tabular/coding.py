@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Scalar
@@ -62,14 +63,6 @@ class NumberCoding:
     def plain(self, codes: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.clip((codes / self.unit - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
-
-    def warped(self, plain: Floats) -> Floats:
-        if not self.softness:
-            return np.clip(plain, self.knots[0, 0] - 5, self.knots[0, -1] + 5)
-        return (np.arcsinh((plain - self.corner) / self.softness) - self.offset) / self.rate
-
-    def feature(self, warped: Floats) -> Floats:
-        return (1 - self.rank_share) * warped + self.rank_share * np.interp(warped, *self.knots)
 
     def unwarped(self, moments: Floats) -> tuple[Floats, Floats]:
         """The plain mean and, to first order, variance, from `gaussians.expectations`."""
@@ -262,15 +255,38 @@ class RowCoding:
         return (*self.numbers, *self.labels)
 
     def rows(self, codes: Floats) -> CodedRows:
+        """All columns at once, since a loop over them would be most of the time for one row."""
+        count, own = len(self.numbers), self._numbers
         keys = np.empty(codes.shape, np.float32)
-        warped = np.empty((len(codes), len(self.numbers)), np.float32)
-        for column, number in enumerate(self.numbers):
-            exact = number.plain(codes[:, column])
-            keys[:, column], warped[:, column] = exact, number.warped(exact)
-        for column, label in enumerate(self.labels, len(self.numbers)):
-            ranks = label.ranks(codes[:, column])
-            keys[:, column] = np.where(ranks < 0, np.nan, ranks)
-        return CodedRows(keys, warped)
+        with np.errstate(over="ignore"):
+            plain = (codes[:, :count] / own["unit"] - own["centre"]) / own["scale"]
+        keys[:, :count] = plain = plain.clip(-_FARTHEST, _FARTHEST)
+        warped = plain.clip(own["least"], own["most"])
+        if (bent := own["softness"].nonzero()[0]).size:
+            own = own[bent]
+            arcs = np.arcsinh((plain[:, bent] - own["corner"]) / own["softness"])
+            warped[:, bent] = (arcs - own["offset"]) / own["rate"]
+        ranks, starts = self._ranks
+        keys[:, count:] = ranks[np.fmax(codes[:, count:], -1).astype(np.intp) + starts]
+        return CodedRows(keys, warped.astype(np.float32))
+
+    @cached_property
+    def _numbers(self) -> NDArray[np.void]:
+        """A record for each number. One that is not bent stays near the range that was seen."""
+        names = "unit", "centre", "scale", "corner", "softness", "rate", "offset", "rank_share"
+        records = [
+            (*(getattr(own, name) for name in names), own.knots[0, 0] - 5, own.knots[0, -1] + 5)
+            for own in self.numbers
+        ]
+        return np.array(records, [(name, float) for name in (*names, "least", "most")])
+
+    @cached_property
+    def _ranks(self) -> tuple[Floats, Ints]:
+        """For each label, the rank of a gap and then of each code; and where its codes begin."""
+        own = [label.ranks(np.append(np.nan, np.arange(label.size))) for label in self.labels]
+        ranks = np.concatenate([np.zeros(0), *own])
+        starts = np.cumsum([1, *map(len, own)])[:-1]
+        return np.where(ranks < 0, np.nan, ranks).astype(np.float32), starts
 
     @cached_property
     def edges(self) -> Ints:
@@ -282,13 +298,29 @@ class RowCoding:
         return [slice(start, stop) for start, stop in pairwise(self.edges.tolist())]
 
     def classes(self, rows: CodedRows) -> Ints:
-        classes = np.minimum(rows.ranks + self.edges[:-1], self.edges[1:] - 1)
-        return np.where(rows.ranks < 0, -1, classes).astype(np.int32)
+        ranks = rows.ranks
+        classes = np.minimum(ranks + self.edges[:-1], self.edges[1:] - 1)
+        return np.where(ranks < 0, -1, classes).astype(np.int32)
 
     @cached_property
     def indicator_counts(self) -> list[int]:
         most = max(1, min(self.indicators[0], self.indicators[1] // max(1, len(self.labels))))
         return [min(label.classes - 1, most) for label in self.labels]
+
+    def with_indicators(self, rows: CodedRows) -> Floats:
+        """What linear models see: plain numbers, and indicators of the commonest labels."""
+        (columns, ranks), count = self._indicated, len(self.numbers)
+        inputs = rows.keys.take(columns, axis=1)
+        labels = inputs[:, count:]
+        np.copyto(labels, labels == ranks, where=labels == labels)
+        return inputs
+
+    @cached_property
+    def _indicated(self) -> tuple[Ints, Ints]:
+        """The column of each such input, and the rank that each indicator stands for."""
+        counts = self.indicator_counts
+        columns = np.repeat(np.arange(len(self.columns)), [1] * len(self.numbers) + counts)
+        return columns, np.array([rank for count in counts for rank in range(count)], np.int32)
 
     @cached_property
     def indicator_slices(self) -> list[slice]:
@@ -309,10 +341,24 @@ class RowCoding:
 
     def features(self, rows: CodedRows, means: Floats, chances: Floats) -> Floats:
         """What kernels compare. A gap has its expected warped value, or its mean embedding."""
-        warped = np.where(np.isnan(rows.warped), means, rows.warped)
-        parts = [number.feature(own) for number, own in zip(self.numbers, warped.T, strict=True)]
-        for label, ranks, at in zip(self.labels, rows.ranks.T, self.class_slices, strict=True):
-            part = label.features[ranks]
-            part[ranks < 0] = chances[ranks < 0, at] @ label.class_features
-            parts.append(part)
-        return np.column_stack(parts).astype(np.float32)
+        warped, ranks = np.where(np.isnan(rows.warped), means, rows.warped), rows.ranks
+        features = np.empty((len(ranks), len(self.owners)), np.float32)
+        ranked = np.empty(warped.shape)
+        for column, number in enumerate(self.numbers):
+            ranked[:, column] = np.interp(warped[:, column], *number.knots)
+        shares = self._numbers["rank_share"]
+        features[:, : len(shares)] = (1 - shares).astype(warped.dtype) * warped + shares * ranked
+        gaps = ranks < 0
+        for at, (slot, table) in enumerate(self._label_features):
+            features[:, slot] = table[ranks[:, at]]
+        for at in gaps.any(axis=0).nonzero()[0].tolist():
+            expected = chances[gaps[:, at], self.class_slices[at]] @ self.labels[at].class_features
+            features[gaps[:, at], self._label_features[at][0]] = expected
+        return features
+
+    @cached_property
+    def _label_features(self) -> list[tuple[slice, Floats]]:
+        """For each label, its place among the features, and those of each of its ranks."""
+        tables = [label.features.astype(np.float32) for label in self.labels]
+        ends = np.cumsum([len(self.numbers), *(table.shape[1] for table in tables)]).tolist()
+        return [(slice(*span), table) for span, table in zip(pairwise(ends), tables, strict=True)]

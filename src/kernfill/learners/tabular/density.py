@@ -90,6 +90,12 @@ class Density:
         ]
         return np.array(bends, np.float32).reshape(-1, 4)
 
+    @cached_property
+    def _shares_of_inputs(self) -> tuple[Floats, Floats]:
+        """Levels by numbers, and levels by classes."""
+        numbers, labels = np.split(self.shares, [len(self.coding.numbers)], axis=1)
+        return numbers, np.repeat(labels, np.diff(self.coding.edges), axis=1)
+
     def _inputs(self, rows: CodedRows) -> tuple[Floats, Ints, Ints, Floats]:
         return rows.warped, self.coding.classes(rows), self.coding.edges, self._bends
 
@@ -131,8 +137,7 @@ class Density:
         return Posterior(*map(_by_row, zip(*found, strict=True)), lines), stand_ins
 
     def features(self, rows: CodedRows, posterior: Posterior) -> Floats:
-        numbers, labels = np.split(self.shares, [len(self.coding.numbers)], axis=1)
-        classes = np.repeat(labels, np.diff(self.coding.edges), axis=1)
+        numbers, classes = self._shares_of_inputs
         means = (posterior.moments[:, :, 0] * numbers).sum(axis=1)
         return self.coding.features(rows, means, (posterior.chances * classes).sum(axis=1))
 
@@ -176,7 +181,8 @@ class Density:
 
 
 def _by_row(bags: Sequence[Floats]) -> Floats:
-    return np.moveaxis(np.array(bags), -2, 0)
+    stacked = np.array(bags)
+    return stacked.transpose(-2, *range(stacked.ndim - 2), -1)
 
 
 def as_chances(scores: Floats) -> Floats:
@@ -203,12 +209,9 @@ def fit_member(
 
 def _linear_inputs(coding: RowCoding, rows: CodedRows) -> tuple[Floats, Ints, Ints]:
     """Plain numbers and indicators, with no labels and no edges."""
-    parts = [rows.keys[:, : len(coding.numbers)]]
-    for ranks, count in zip(rows.ranks.T[:, :, None], coding.indicator_counts, strict=True):
-        parts.append(np.where(ranks < 0, np.nan, ranks == np.arange(count)))
-    return np.hstack(parts, dtype=np.float32), rows.ranks[:, :0], coding.edges[:1]
+    return coding.with_indicators(rows), np.zeros((len(rows.keys), 0), np.int32), coding.edges[:1]
 
 
 def _unbent_inputs(coding: RowCoding, rows: CodedRows) -> tuple[Floats, Ints, Ints, Floats]:
     plain = _linear_inputs(coding, rows)
-    return *plain, np.tile(np.array([-1e4, 1e4, 0, 0], np.float32), (plain[0].shape[1], 1))
+    return *plain, np.full((plain[0].shape[1], 4), (-1e4, 1e4, 0, 0), np.float32)

@@ -65,6 +65,9 @@ class Leaves:
 
 def by_leaf(found: Ints) -> Iterator[tuple[int, Ints]]:
     """Each leaf, with a batch of the queries that fall in it."""
+    if len(found) == 1:
+        yield int(found[0]), np.zeros(1, np.intp)
+        return
     order = np.argsort(found, kind="stable")
     for group in np.split(order, np.flatnonzero(np.diff(found[order])) + 1):
         for start in range(0, len(group), _QUERIES_AT_ONCE):

@@ -85,9 +85,19 @@ class TableModel:
         keep = self._prepared_bytes < min(resources.memory // _CACHED_SHARE, 5 * 10**8)
         work = partial(self._estimate_block, codes, wanted, keep)
         answers = resources.map(work, blocks, "Filling" if len(blocks) > resources.jobs else None)
+        estimates = list(self._no_estimates)
+        for column in set().union(*answers):
+            parts = [own[column] for own in answers if column in own]
+            joined = Estimate.stacked(parts) if len(parts) > 1 else parts[0]
+            estimates[column] = in_space(self.spaces[column], joined)
+        return estimates
+
+    @cached_property
+    def _no_estimates(self) -> list[Estimate]:
+        sources, spread = np.zeros(0, np.int8), np.zeros(0)
         return [
-            _joined([own[column] for own in answers if column in own], space)
-            for column, space in enumerate(self.spaces)
+            Estimate(np.zeros((0, space.size)), sources, spread if space.ordered else None)
+            for space in self.spaces
         ]
 
     def _estimate_block(
@@ -100,13 +110,13 @@ class TableModel:
             guesses[:, self.order] = self.loadings.predict(signals(codings, codes[:, self.order]))
         for panel, training in zip(self.panels, self._training, strict=True):
             own = panel.columns[[model.column for model in panel.models]]
-            if not (rows := np.flatnonzero(wanted[:, own].any(axis=1))).size:
+            if not (rows := wanted[:, own].any(axis=1).nonzero()[0]).size:
                 continue
-            coded = panel.density.coding.rows(codes[np.ix_(rows, panel.columns)])
+            coded = panel.density.coding.rows(codes[rows[:, None], panel.columns])
             asked, posterior = training.queries(coded)
-            for column, model in zip(own.tolist(), panel.models, strict=True):
-                if not (cells := np.flatnonzero(wanted[rows, column])).size:
-                    continue
+            for at in wanted[:, own].any(axis=0).nonzero()[0].tolist():
+                column, model = int(own[at]), panel.models[at]
+                cells = wanted[rows, column].nonzero()[0]
                 prepared = self._prepared.get(column) or model.prepared(training)
                 if keep:
                     self._prepared[column] = prepared
@@ -124,9 +134,3 @@ def in_space(space: Scalar, estimate: Estimate) -> Estimate:
         return estimate
     likeliest = estimate.scores.argmax(axis=1).astype(np.float64)
     return replace(estimate, scores=estimate.scores @ space.embed(space.points), codes=likeliest)
-
-
-def _joined(parts: list[Estimate], space: Scalar) -> Estimate:
-    spread = np.zeros(0) if space.ordered else None
-    none = Estimate(np.zeros((0, space.size)), np.zeros(0, np.int8), spread)
-    return in_space(space, Estimate.stacked(parts or [none]))

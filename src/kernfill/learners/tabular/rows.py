@@ -31,16 +31,15 @@ class TrainingRows:
         return self.density.coding.features(self.rows, np.zeros_like(self.rows.warped), chances)
 
     @cached_property
-    def _counts(self) -> list[tuple[Floats, Ints]]:
-        return [np.unique(column, return_counts=True) for column in self.rows.keys.T]
+    def _counts(self) -> tuple[Ints, Ints]:
+        """Each key of each column that occurs, as `_cell_ids` gives it, and how often."""
+        return np.unique(_cell_ids(self.rows.keys)[~np.isnan(self.rows.keys)], return_counts=True)
 
     def rarities(self, keys: Floats, own: bool) -> Floats:
         """As in `Probes`. `own` says that these are rows of the fit, which must not count."""
-        others = np.empty(keys.shape)
-        for column, (known, counts) in enumerate(self._counts):
-            asked = keys[:, column]
-            at = np.minimum(np.searchsorted(known, asked), len(known) - 1)
-            others[:, column] = np.where(known[at] == asked, counts[at] - own, 0)
+        (known, counts), asked = self._counts, _cell_ids(keys)
+        at = np.minimum(known.searchsorted(asked), len(known) - 1)
+        others = np.where(known[at] == asked, counts[at] - own, 0)
         return (-np.log((others + 1) / (len(self.rows.keys) + 1)) / 3).astype(np.float32)
 
     def queries(self, rows: CodedRows, folds: Ints | None = None) -> tuple[Queries, Posterior]:
@@ -48,6 +47,11 @@ class TrainingRows:
         posterior = self.density.posterior(rows, folds)
         features = self.density.features(rows, posterior)
         return Queries(rows.keys, features, self.rarities(rows.keys, folds is not None)), posterior
+
+
+def _cell_ids(keys: Floats) -> Ints:
+    """Equal where both the column and the key are: a float32's bits, under the column's number."""
+    return (keys + np.float32(0)).view(np.uint32) + (np.arange(keys.shape[1]) << 32)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from kernfill.model.censoring import beyond_limits
 from kernfill.uncertainty.calibration import Calibration
 
 _ANY_LEVEL = 0.9
+_NO_ANSWERS = Answers.blank(np.arange(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Decoder:
 
     def answers(self, level: float | None) -> list[Answers]:
         """For each target, its wanted cells' values; with a `level`, also how sure they are."""
-        found = [Answers.blank(np.flatnonzero(wanted)) for wanted in self.wanted.T]
+        found = self._blanks()
         for block in self.predict(level is not None):
             answers = found[block.target]
             at = np.searchsorted(answers.places, block.places)
@@ -57,7 +58,7 @@ class Decoder:
         if drawn is None:
             found = self.answers(None)
         else:
-            found = [Answers.blank(np.flatnonzero(wanted)) for wanted in self.wanted.T]
+            found = self._blanks()
             for answers, codes in zip(found, drawn.T, strict=True):
                 answers.value[:] = codes[answers.places]
             found = self._settled(found)
@@ -65,6 +66,12 @@ class Decoder:
         for answers, codes in zip(found, completed.T, strict=True):
             codes[answers.places] = answers.value
         return completed
+
+    def _blanks(self) -> list[Answers]:
+        found = [_NO_ANSWERS] * self.wanted.shape[1]
+        for at in self.wanted.any(axis=0).nonzero()[0].tolist():
+            found[at] = Answers.blank(self.wanted[:, at].nonzero()[0])
+        return found
 
     def _settled(self, found: list[Answers]) -> list[Answers]:
         """With certainty wherever the value is known to be another than the model's."""

@@ -124,8 +124,11 @@ class RowDecoder:
         first = self.firm | frozenset(total.column for total in deduction.totals)
         for constraints in self._systems:
             columns = System.of(constraints, 0).columns
+            if not wanted[:, columns].any():
+                continue
             unsure = [self._unsure(constraints, codes) for codes in copies]
-            rows = np.concatenate(unsure)
+            if not len(rows := np.concatenate(unsure)):
+                continue
             owners = np.repeat(np.arange(len(copies)), [len(own) for own in unsure])
             for block in blocks_of(np.arange(len(rows)), deduction.book.variables, columns):
                 beliefs = {}
@@ -149,7 +152,7 @@ class RowDecoder:
         unsure = np.zeros(len(codes), dtype=bool)
         for own in constraints:
             rows = np.flatnonzero(wanted[:, sorted(own.columns)].any(axis=1) & ~unsure)
-            if isinstance(own, Pairing):
+            if len(rows) and isinstance(own, Pairing):
                 rows = rows[self._applies(own, rows) & ~own.allows(variables, codes, rows)]
             unsure[rows] = True
         return np.flatnonzero(unsure)

@@ -120,12 +120,14 @@ def left_out(
 
 def _with_bessel(moments: Floats, shares: Floats) -> Floats:
     between = np.maximum(moments[3] - moments[0] ** 2, 0)
-    moments[1] += between / np.maximum(np.count_nonzero(shares, axis=0) - 1, 1)[:, None]
+    moments[1] += between / np.maximum((shares != 0).sum(axis=0) - 1, 1)[:, None]
     return moments[:3]
 
 
 def _workspace(blocks: int, width: int) -> tuple[Floats, Floats]:
-    return aligned(blocks, first_label_slot(width)), aligned(2 * width + 2)
+    slots = blocks * first_label_slot(width)
+    both = aligned(slots + 2 * width + 2)
+    return both[:slots].reshape(blocks, -1, WIDTH), both[slots:]
 
 
 @compiled

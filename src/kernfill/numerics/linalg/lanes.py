@@ -11,6 +11,7 @@ Numba's cache does not notice edits to this file: delete the `__pycache__` of it
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 # mypy: disable-error-code="untyped-decorator, import-untyped"
 
+import math
 import operator
 
 import numpy as np
@@ -41,9 +42,9 @@ _LANES = Lanes()
 
 def aligned(*shape: int) -> Floats:
     """Zeros of this shape by `WIDTH`, placed so that no load straddles two cache lines."""
-    size = int(np.prod(shape)) * WIDTH
+    size = math.prod(shape) * WIDTH
     memory = np.zeros(size + WIDTH, np.float32)
-    start = -memory.ctypes.data // 4 % WIDTH
+    start = -memory.__array_interface__["data"][0] // 4 % WIDTH
     return memory[start : start + size].reshape(*shape, WIDTH)
 
 
