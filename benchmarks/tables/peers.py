@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn import ensemble
+from sklearn import config_context, ensemble
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
@@ -88,7 +88,7 @@ def peer_errors(peer: str, table: str, gaps: str, mask: int) -> tuple[float, flo
     def run():
         truth, is_label = protocol.coded(protocol.load(table))
         hidden = protocol.hide(truth, gaps, mask)
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), config_context(skip_parameter_validation=True):
             warnings.simplefilter("ignore")
             filled = PEERS[peer](np.where(hidden, np.nan, truth), is_label)
         return protocol.errors(truth, filled, hidden, is_label)

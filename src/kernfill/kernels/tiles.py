@@ -41,7 +41,11 @@ def tiled(rows: Floats) -> Floats:
 
 
 def _matrix(queries: int, tiles: Floats) -> Floats:
-    return aligned(queries, len(tiles) * _RUNS).reshape(queries, len(tiles) * TILE)
+    """Aligned, and not zeroed."""
+    size = queries * len(tiles) * TILE
+    memory = np.empty(size + WIDTH, np.float32)
+    start = -memory.ctypes.data // 4 % WIDTH
+    return memory[start : start + size].reshape(queries, len(tiles) * TILE)
 
 
 def _packed(array: Floats) -> Floats:
@@ -56,7 +60,10 @@ def manhattan(queries: Floats, tiles: Floats) -> Floats:
 
 
 def manhattan_sums(queries: Floats, tiles: Floats, weights: Floats) -> Floats:
-    """For each feature, Σ weights · |x_f − x'_f| over all pairs. Padding must have no weight."""
+    """For each feature, Σ weights · |x_f − x'_f| over the pairs of some rows, also given tiled.
+
+    `weights` is an upper triangle. Padding must have no weight.
+    """
     sums = aligned(queries.shape[1])
     _manhattan_sums(_packed(queries), tiles, _packed(weights), sums)
     return sums.sum(axis=1)
@@ -120,7 +127,7 @@ def _manhattan(queries: Floats, tiles: Floats, kernel: Floats) -> None:
 def _manhattan_sums(queries: Floats, tiles: Floats, weights: Floats, sums: Floats) -> None:
     features = queries.shape[1]
     for tile in range(len(tiles)):
-        for query in range(len(queries)):
+        for query in range(min(len(queries), (tile + 1) * TILE)):
             at = (query * len(tiles) + tile) * _RUNS
             first, second = load(weights, at), load(weights, at + 1)
             third, fourth = load(weights, at + 2), load(weights, at + 3)

@@ -69,7 +69,7 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         kept = rows[panel][(folds != member % work.folds) | (work.folds == 1)]
         return fit_member(coded[panel], kept, work, member < work.folds, rng(_MEMBER, *task))
 
-    def training_of(panel: int) -> LeftOutRows:
+    def left_out_of(panel: int) -> LeftOutRows:
         own = bags[panel * work.members : (panel + 1) * work.members]
         density = Density.of(coded[panel], own, work.folds)
         density = density.weighed(rows[panel], folds, rng(_LEVELS, panel))
@@ -84,12 +84,12 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
             seen = clusters[task].thinned(seen, random)
         if wide is not None:
             extra.append(codings[column].from_signal(wide.guesses(column, hidden)[seen]))
-        fitter = ColumnFitter(training[panel], place, settings, work, random)
+        fitter = ColumnFitter(left_outs[panel], place, settings, work, random)
         return fitter.fit(seen, hidden[np.ix_(seen, columns[panel])], extra)
 
     tasks = [(panel, member) for panel in range(len(groups)) for member in range(work.members)]
     bags = resources.spread(member_of, tasks, "Fitting mixtures")
-    training, gaps = resources.map(training_of, range(len(groups))), Gaps(np.isnan(codes))
+    left_outs, gaps = resources.map(left_out_of, range(len(groups))), Gaps(np.isnan(codes))
     tasks = [(panel, place) for panel, own in enumerate(places) for place in own.tolist()]
     fits = dict(zip(tasks, resources.spread(column_of, tasks, "Fitting columns"), strict=True))
 
@@ -100,14 +100,8 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         own = replace(own, rows=at, companions=columns[panel][own.companions])
         own = own[np.argsort(at)[: len(at) if len(at) > 1 else 0]]  # a lone cell grades nothing
         held_out[column] = replace(own, estimate=in_space(table.spaces[column], own.estimate))
-    fitted = tuple(
-        Panel(
-            columns[panel],
-            own.training.density,
-            tuple(fits[panel, int(at)][0] for at in places[panel]),
-        )
-        for panel, own in enumerate(training)
-    )
+    models = [tuple(fits[panel, int(at)][0] for at in own) for panel, own in enumerate(places)]
+    fitted = tuple(map(Panel, columns, (own.training.density for own in left_outs), models))
     model = TableModel(table.spaces, codes, fitted, loadings, order)
     return TableFit(model, [held_out[column] for column in range(len(order))], influence)
 

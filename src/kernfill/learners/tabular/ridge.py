@@ -25,7 +25,7 @@ from kernfill.kernels.tiles import manhattan, manhattan_sums, products, tiled
 from kernfill.learners.tabular.coding import ByRow
 from kernfill.learners.tabular.leaves import Leaves
 from kernfill.learners.tabular.workload import Workload
-from kernfill.numerics.linalg.cholesky import inverse_root
+from kernfill.numerics.linalg.cholesky import inverse_root, squares_less
 from kernfill.numerics.solvers.adam import adam
 from kernfill.numerics.solvers.ridge import default_penalties, select_ridge
 from kernfill.storable import stored
@@ -110,12 +110,12 @@ class Metric:
         size, weighted = len(inputs), inputs * self.factors
         kernel = manhattan(weighted, tiles := tiled(weighted))
         root = inverse_root(kernel[:, :size], self.noise(variances))
-        inverse = root @ root.T
-        solved = inverse @ targets
-        inverse -= (solved * (size / (float(np.sum(solved * targets)) + 1e-12))) @ solved.T
+        whitened = root.T @ targets
+        solved = root @ whitened * (size / (float(np.sum(whitened**2)) + 1e-12)) ** 0.5
+        inverse = squares_less(root, solved)
         kernel[:, :size] *= inverse
         kernel[:, size:] = 0
-        by_group = np.bincount(self.groups, -manhattan_sums(weighted, tiles, kernel))
+        by_group = np.bincount(self.groups, -2 * manhattan_sums(weighted, tiles, kernel))
         by_noise = np.exp(self.logs[-2:]) * [inverse.trace(), inverse.diagonal() @ variances]
         return np.concatenate([by_group, by_noise * (self.fixed_noise is None)])
 

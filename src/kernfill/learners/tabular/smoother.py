@@ -26,6 +26,9 @@ _PRIOR = 4.0  # holds a column's weights near those that all share, until many r
 _RATE = 4.0  # about how far a weight can move in all the steps
 _GATE_STEPS = np.array([3.0, 0.3, 1.0])  # a, b and c multiply inputs of unlike ranges
 _GRADIENT_RUNS = 12  # of sixteen neighbours: fewer make a gradient noisier than its batch does
+_TRIAL_GAIN = 0.002  # of the squared error: most columns show less, and stop after the trial
+_LARGE_GAIN = 0.04  # with more, larger batches repay their time
+_BY_ERROR = 0.7  # of the rows in a batch are drawn by their errors, which drive the gradient
 _LEAST_GAIN = 0.004  # of the squared error: less is not worth the time and the file size
 
 
@@ -110,13 +113,13 @@ class Smoother:
         return Smoothed(self._gates(totals, probes), means, squares)
 
     def gradient(
-        self, probes: Probes, truth: Floats, among: Neighbours, unit: float
+        self, probes: Probes, truth: Floats, among: Neighbours, units: Floats | float
     ) -> tuple[Floats, Floats]:
-        """Of half the squared errors over `unit`, by the weights and by the gate."""
+        """Of half the squared errors over `units` (rows by 1), by the weights and by the gate."""
         terms = self._terms(probes)
         kernel, totals, means, _ = among.averages(terms, probes.positions)
         gates, moves = self._gates(totals, probes), means - probes.prior
-        errors = (probes.prior + gates[:, None] * moves - truth) / unit
+        errors = (probes.prior + gates[:, None] * moves - truth) / units
         by_odds = np.sum(errors * moves, axis=1) * gates * (1 - gates)
         by_sums = errors * (gates / totals)[:, None]
         by_total = by_odds * self.gate[1] / totals - np.sum(by_sums * means, axis=1)
@@ -137,17 +140,33 @@ def fit_smoother(
 ) -> tuple[Smoother, Smoothed] | tuple[None, None]:
     """The smoother and its out-of-fold answers; None if it does not help.
 
-    It is learned on each half of the rows and graded on the other, and the two are averaged.
+    It is learned on each half of the rows and graded on the other, and the two are averaged. The
+    first half is also a trial, in small batches, of how much work the column repays.
     """
     (gates, squares), means = np.empty((2, len(truth))), np.empty(truth.shape)
-    halves = np.array_split(rng.permutation(len(truth)), 2)
-    first, second = (_learn(probes[half], truth[half], among, work, rng) for half in halves)
-    for smoother, rows in ((first, halves[1]), (second, halves[0])):
-        found = smoother.smooth(probes[rows], among)
-        gates[rows], means[rows], squares[rows] = found.gates, found.means, found.squares
-    errors, moves = truth - probes.prior, gates[:, None] * (means - probes.prior)
-    trust = float(np.clip(np.sum(errors * moves) / (np.sum(moves**2) + 1e-30), 0, 1))
-    before, after = (np.sum(own**2, axis=1) for own in (errors, errors - trust * moves))
+    halves, errors = np.array_split(rng.permutation(len(truth)), 2), truth - probes.prior
+
+    def learned(rows: Ints, others: Ints, batch: int) -> Smoother:
+        smoother = _learn(probes[rows], truth[rows], among, work.steps, batch, rng)
+        found = smoother.smooth(probes[others], among)
+        gates[others], means[others], squares[others] = found.gates, found.means, found.squares
+        return smoother
+
+    def trusted(rows: Ints | slice) -> tuple[float, Floats]:
+        """The share of the moves that is best to make, and the errors then."""
+        moves = gates[rows, None] * (means[rows] - probes.prior[rows])
+        trust = float(np.clip(np.sum(errors[rows] * moves) / (np.sum(moves**2) + 1e-30), 0, 1))
+        return trust, errors[rows] - trust * moves
+
+    first = learned(halves[0], halves[1], batch := work.batch * 3 // 16)
+    gain = 1 - np.sum(trusted(halves[1])[1] ** 2) / (np.sum(errors[halves[1]] ** 2) + 1e-30)
+    if gain < _TRIAL_GAIN:
+        return None, None
+    if gain > _LARGE_GAIN:
+        first = learned(halves[0], halves[1], batch := work.batch // 2)
+    second = learned(halves[1], halves[0], batch)
+    trust, remaining = trusted(slice(None))
+    before, after = (np.sum(own**2, axis=1) for own in (errors, remaining))
     # A gain on the worst cells must not be bought by blurring those that were nearly exact.
     blurs = not among[0].labels and np.mean(np.log((after + 1e-8) / (before + 1e-8))) > 0.3
     if blurs or after.sum() >= (1 - _LEAST_GAIN - 1 / len(truth)) * before.sum():
@@ -157,11 +176,18 @@ def fit_smoother(
 
 
 def _learn(
-    probes: Probes, truth: Floats, among: list[Neighbours], work: Workload, rng: np.random.Generator
+    probes: Probes,
+    truth: Floats,
+    among: list[Neighbours],
+    steps: int,
+    batch: int,
+    rng: np.random.Generator,
 ) -> Smoother:
     columns = probes.keys.shape[1]
     usual = np.array([[np.log(6 / columns**0.75)], [-0.5], [0.5], [-0.3]])
-    unit = np.mean(np.sum((truth - probes.prior) ** 2, axis=1)) + 1e-6
+    sizes = np.sqrt(np.sum((truth - probes.prior) ** 2, axis=1) + 1e-12)
+    unit, odds = np.mean(sizes**2) + 1e-6, 1 + _BY_ERROR * (sizes / sizes.mean() - 1)
+    batches = _batches(probes.leaves, odds, steps, batch, rng)
 
     def at(point: Floats) -> Smoother:
         # Each weight is a part that all columns share, plus a part of its own that is held small.
@@ -169,11 +195,25 @@ def _learn(
         return Smoother(usual + parts[:, :1] + parts[:, 1:], [0, 0.5, 0] + point[:3] * _GATE_STEPS)
 
     def gradient(point: Floats) -> Floats:
-        leaf = rng.choice(probes.leaves)
-        rows = rng.permutation(np.flatnonzero(probes.leaves == leaf))[: work.batch // 2]
-        by_weight, by_gate = at(point).gradient(probes[rows], truth[rows], among[leaf], unit)
+        rows = batches.pop()
+        own, units = among[probes.leaves[rows[0]]], unit * odds[rows, None]
+        by_weight, by_gate = at(point).gradient(probes[rows], truth[rows], own, units)
         held = by_weight + _PRIOR * point[3:].reshape(4, -1)[:, 1:] * len(rows) / (2 * len(truth))
         shared = by_weight.sum(axis=1, keepdims=True)
         return np.concatenate([by_gate * _GATE_STEPS, np.hstack([shared, held]).ravel()])
 
-    return at(adam(gradient, np.zeros(3 + 4 * (columns + 1)), work.steps, _RATE / work.steps))
+    return at(adam(gradient, np.zeros(3 + 4 * (columns + 1)), steps, _RATE / steps))
+
+
+def _batches(
+    leaves: Ints, odds: Floats, count: int, size: int, rng: np.random.Generator
+) -> list[Ints]:
+    """Rows drawn in proportion to `odds`, as evenly as can be. A batch lies in one leaf."""
+    batches: list[Ints] = []
+    chosen = rng.choice(leaves, count, p=odds / odds.sum())
+    for leaf, times in zip(*np.unique(chosen, return_counts=True), strict=True):
+        rows = rng.permutation(np.flatnonzero(leaves == leaf))
+        ends, drawn = np.cumsum(odds[rows]), times * size
+        rows = rows[np.searchsorted(ends, (np.arange(drawn) + 0.5) * ends[-1] / drawn)]
+        batches += np.split(rng.permutation(rows), times)
+    return [batches[at] for at in rng.permutation(count)]
