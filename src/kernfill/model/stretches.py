@@ -40,8 +40,10 @@ def stretch_notes(codings: Sequence[Coding], rows: Rows, grades: Sequence[Grade]
 def _in_stretches(along: Floats, seen: Bools, gaps: Bools) -> float:
     """The share of the gaps in a run of values of `along` that is too long to be chance."""
     known = np.isfinite(along)
-    marks, places = np.unique(along[seen & known]), along[gaps & known]
-    places = places[~np.isin(places, marks)]
+    marks, places = np.sort(along[seen & known]), along[gaps & known]
+    if np.bincount(marks.searchsorted(places), minlength=1).max() < _SHORTEST:
+        return 0.0
+    marks, places = np.unique(marks), places[~np.isin(places, marks)]
     if not len(places) or not len(marks):
         return 0.0
     distinct, counts = np.unique(places, return_counts=True)

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from kernfill.arrays import Bools
+from kernfill.arrays import Bools, Floats
 from kernfill.data.rules.domains import FLOAT_NOISE, Domains
 from kernfill.data.rules.expressions import Sum
 
@@ -102,7 +102,7 @@ class Among(Condition):
 
     def possible(self, domains: Domains) -> Bools:
         low, high = domains.low[self.column], domains.high[self.column]
-        settled = np.isin(low, self.values) == self.inside
+        settled = self._meets(low)
         if self.column in domains.allowed:
             left = domains.allowed[self.column][:, self._points(domains)].any(axis=1)
         else:
@@ -127,7 +127,12 @@ class Among(Condition):
     def _points(self, domains: Domains) -> Bools:
         points = domains.variables[self.column].points
         assert points is not None
-        return np.asarray(np.isin(points, self.values) == self.inside)
+        return self._meets(points)
+
+    def _meets(self, numbers: Floats) -> Bools:
+        if len(self.values) == 1:  # the usual case, in which `isin` takes ten times as long
+            return (numbers == self.values[0]) == self.inside
+        return np.isin(numbers, self.values) == self.inside
 
     def _within(self, domains: Domains) -> Bools:
         """Rows by `values`."""

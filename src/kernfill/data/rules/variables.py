@@ -171,11 +171,10 @@ def measured_precision(variable: Variable, codes: Floats) -> float:
     single = np.array_equal(values.astype(np.float32), values) and (values % 1).any()
     noise = np.abs(values) * (1.2e-7 if single else 1e-13)
     top = int(np.log10(largest))
-    for exponent in range(top if len(values) >= _ENOUGH_VALUES else min(top, 0), top - 11, -1):
-        step = 10.0**exponent
-        if np.all(np.abs(np.rint(values / step) * step - values) <= noise):
-            return step
-    return variable.step
+    exponents = range(top if len(values) >= _ENOUGH_VALUES else min(top, 0), top - 11, -1)
+    steps = np.array([10.0**exponent for exponent in exponents])[:, None]
+    dividing = (np.abs(np.rint(values / steps) * steps - values) <= noise).all(axis=1)
+    return float(steps[dividing.argmax(), 0]) if dividing.any() else variable.step
 
 
 def _multiples(counts: Floats, step: float) -> Floats:
