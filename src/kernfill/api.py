@@ -7,8 +7,9 @@ import inspect
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,9 +22,10 @@ from kernfill.data.rules import RuleOptions
 from kernfill.errors import InputError, Note
 from kernfill.io import ReadOptions, read_sheet, write_whole
 from kernfill.io.adapters import as_frame, is_a, is_empty_frame
+from kernfill.io.parts import FrameParts
 from kernfill.kernels import Kernel
 from kernfill.learners.base import Learner
-from kernfill.learners.registry import learner_for
+from kernfill.learners.registry import MARGIN_LEARNERS, learner_for
 from kernfill.model import inputs
 from kernfill.model.cells import CellsTable, joined
 from kernfill.model.choices import checked_level, make_resources, settled, whole_number
@@ -33,6 +35,8 @@ from kernfill.model.file import model_bytes
 from kernfill.model.imputer import Run
 from kernfill.model.inputs import Names, ReadAs, names
 from kernfill.model.migrations.pickles import from_pickle, to_pickle
+from kernfill.model.on_workers import Filler, ShardedImputer, Unread
+from kernfill.model.relation import RelationImputer
 from kernfill.model.saving import Saved, load_saved
 from kernfill.model.sensitivity import Departure, Drawn
 from kernfill.numerics.parallel import Resources, blas_threads
@@ -60,7 +64,9 @@ class Relation:
     """A function from tuples of entities to values, seen in some cells.
 
     `data` is a pandas, polars or Arrow table, a NumPy array, a path, a SciPy sparse matrix or a
-    NetworkX graph. With neither `keys` nor `matrix`, a frame is a table of records.
+    NetworkX graph. With neither `keys` nor `matrix`, a frame is a table of records. With `keys`, a
+    Dask frame or a large folder of Parquet files is read only by `fit`: given a `client`, on its
+    workers, which then keep the cells.
 
     Args:
         keys: Two or more columns that name entities; for a matrix, names for its two axes.
@@ -141,19 +147,42 @@ class Relation:
         )
         self._reading = replace(source.options, na=na, not_applicable=tokens)
         sides = inputs.pairs(features), inputs.pairs(similarity)
-        self._run = inputs.described(source.data, description, self._reading, *sides, mask)
+        describe = partial(_described, self._reading, *sides, mask)
+        self._unread = None
+        if mask is None:
+            self._unread = Unread.of(source.data, description, self._reading, describe)
+        if self._unread is None:
+            self._run = describe(source.data, description)
 
     def __repr__(self) -> str:
+        if (unread := self._unread) is not None and "_run" not in vars(self):
+            return f"<Relation: {' × '.join(unread.given.keys)}, in parts that are yet to be read>"
         return f"<Relation: {self._run.imputer.summary(self._run)}>"
+
+    @cached_property
+    def _run(self) -> Run:
+        """As it is read in this process."""
+        assert self._unread is not None
+        return self._unread.describe(self._unread.parts.whole(None), self._unread.given)
+
+    def _read(self, resources: Resources, obstacle: str | None = None) -> Run:
+        """On the workers if it can be. An `obstacle` is what needs the cells in this process."""
+        if self._unread is None or resources.client is None:
+            return self._run
+        return self._unread.described(resources, obstacle)
 
 
 class Model:
     """A fitted table or relation, from `kernfill.fit` or `kernfill.load`. It never refits."""
 
-    def __init__(self, saved: Saved, resources: Resources, own: Run | None = None) -> None:
+    def __init__(
+        self, saved: Saved, resources: Resources, own: Run | None = None, dask_frame: Any = None
+    ) -> None:
         self._saved = saved
         self._resources = resources
         self._own = own
+        self._dask_frame = dask_frame
+        """Of a relation that was fitted with a client."""
 
     def __repr__(self) -> str:
         imputer = self._saved.imputer
@@ -162,10 +191,10 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a model file holds: neither the user's frame nor a cluster."""
         jobs, memory = self._resources.jobs, self._resources.memory
-        return {"content": to_pickle(self._saved), "jobs": jobs, "memory": memory}
+        return {"content": to_pickle(saved(self)), "jobs": jobs, "memory": memory}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._saved, self._own = from_pickle(*state["content"]), None
+        self._saved, self._own, self._dask_frame = from_pickle(*state["content"]), None, None
         self._resources = Resources(state["jobs"], state["memory"])
 
     @property
@@ -188,20 +217,28 @@ class Model:
     ) -> Any:
         """The fitted data, or other `data` like it, with its gaps filled and nothing else changed.
 
-        A frame or an array comes back as the same type; a path, as a pandas frame.
+        A frame or an array comes back as the same type; a path, as a pandas frame. The Dask frame
+        of a `Relation` comes back as one if the fit had a `client`.
 
         Args:
             add_rows: Whether the time steps or visits that have no row get one.
             longest_gap: Longer outages stay empty: a duration such as "6h", or a number of steps.
             past_only: Whether no fill may use a later row.
         """
+        if data is None and self._own is None and not (add_rows or longest_gap or past_only):
+            data = self._dask_frame
         if is_a(data, "dask.dataframe", "DataFrame"):
             return self._fill_partitions(data)
         if is_empty_frame(data):
             return data
         with blas_threads(self._resources.jobs):
             run = applied(self, data, add_rows, longest_gap, past_only)
-            return _written(run, run.fills(self._resources))
+            filled = _written(run, run.fills(self._resources))
+        if data is not None or self._dask_frame is None:
+            return filled
+        import dask.dataframe
+
+        return dask.dataframe.from_pandas(filled, self._dask_frame.npartitions, sort=False)
 
     def sample(
         self,
@@ -223,7 +260,7 @@ class Model:
         """
         departure = Departure(() if shift is None else (shift,), where, reference)
         with blas_threads(self._resources.jobs):
-            run = applied(self, data, add_rows)
+            run = applied(_with_its_cells(self, "drawing"), data, add_rows)
             draws = run.draws(whole_number("n", n, least=1), self._resources, departure)
         return [_written(run, fills) for fills in draws]
 
@@ -277,19 +314,23 @@ class Model:
         """The `k` cells whose measurement would most reduce the error on the rest, best first."""
         count = whole_number("k", k, least=1)
         with blas_threads(self._resources.jobs):
-            return _frame(self._saved.imputer.suggestions(count, self._resources))
+            imputer = _with_its_cells(self, "suggesting")._saved.imputer
+            return _frame(imputer.suggestions(count, self._resources))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page about the gaps, the fills and how good they are."""
-        write_whole(path, report_bytes(self, self._own))
+        model = _with_its_cells(self, "a report")
+        write_whole(path, report_bytes(model, model._own))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file. Like any kernel model it holds observed values: share it as data."""
-        write_whole(path, model_bytes(self._saved))
+        write_whole(path, model_bytes(saved(self)))
 
     def _fill_partitions(self, data: Any) -> Any:
         import dask
 
+        if (own := filler(self, ReadOptions())) is not None:
+            return own.lazily(data)
         alone = Model(self._saved, self._resources.alone())
         return data.map_partitions(_fill_partition, dask.delayed(alone), meta=data._meta)
 
@@ -351,11 +392,15 @@ def fit(
     method |= {"C": C, "learners_per": learners_per, "slack_groups": slack_groups}
     method |= {"effort": effort, "seed": seed}
     with blas_threads(resources.jobs):
-        given, settings = settled(relation._run, method, resources, by_keys=loss is not None)
+        obstacle = f"--learner {learner}" if learner in MARGIN_LEARNERS else None
+        read = relation._read(resources, obstacle if kernel in (None, "auto") else "--kernel")
+        given, settings = settled(read, method, resources, by_keys=loss is not None)
         run = replace(given, imputer=given.imputer.fitted(settings, resources, loss))
     _warn_of(run.notes())
-    whole = not is_a(data, "dask.dataframe", "DataFrame")
-    return Model(Saved.of(run, relation._reading), resources, run if whole else None)
+    sampled = is_a(data, "dask.dataframe", "DataFrame") or isinstance(run.imputer, ShardedImputer)
+    parts = relation._unread.parts if relation._unread and client is not None else None
+    frame = parts.data if isinstance(parts, FrameParts) else None
+    return Model(Saved.of(run, relation._reading), resources, None if sampled else run, frame)
 
 
 def fill(data: Any, **options: Any) -> Any:
@@ -410,9 +455,11 @@ def evaluate(
     from kernfill.report.curves import curves_image, image_format
 
     picture = None if plot is None else image_format(plot)
-    resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
+    resources = _popped_resources(options)
     reading = {name: options.pop(name, None) for name in _DESCRIBING}
-    given = _relation(data, reading, resources, options.get("seed", 0))._run
+    given = _relation(data, reading, resources, options.get("seed", 0))._read(
+        resources, "evaluating"
+    )
     methods = {name: {**options, **own} for name, own in (compare or {}).items()}
     methods = methods or {options.get("learner", "auto"): options}
     results = evaluate_input(given, methods, observed, repeats, holdout, resources)
@@ -423,8 +470,8 @@ def evaluate(
 
 def described(relation: Relation, **options: Any) -> tuple[Run, Learner[Any] | None, int]:
     """How the data is read under `fit`'s options; its learner; and the bytes that this needs."""
-    resources = make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
-    run, settings = settled(relation._run, options, resources)
+    resources = _popped_resources(options)
+    run, settings = settled(relation._read(resources, "this command"), options, resources)
     if not run.imputer.codings:
         return run, None, 0
     learner = learner_for(dataset := run.imputer.dataset, settings, resources)
@@ -439,6 +486,8 @@ def applied(
     past_only: bool = False,
 ) -> Run:
     """The model with the sheet that it is to fill: by default, the one that it was fitted on."""
+    if data is None:
+        model = _with_its_cells(model, "one frame of all the rows")
     imputer, source, run = model._saved.imputer, ReadAs.of(data), model._own
     if data is not None:
         sheet = imputer.read(source.data, model._saved.reading(source.options))
@@ -480,14 +529,62 @@ def knowing(
 
 
 def saved(model: Model) -> Saved:
-    return model._saved
+    """As a file holds it, which is without the cells that are on workers."""
+    own = model._saved
+    sharded = isinstance(own.imputer, ShardedImputer) and own.imputer
+    return replace(own, imputer=sharded.detached) if sharded else own
+
+
+def notes(model: Model) -> list[Guess]:
+    """What a user must hear about the data that it was fitted on."""
+    if model._own is None:
+        return [guess for guess in model._saved.imputer.guesses if guess.notable]
+    return model._own.notes()
+
+
+def read_here(relation: Relation, resources: Resources, purpose: str) -> Relation:
+    """The relation, with its cells in this process even if there is a cluster."""
+    here = copy(relation)
+    here._run, here._unread = relation._read(resources, purpose), None
+    return here
+
+
+def filler(model: Model, reading: ReadOptions) -> Filler | None:
+    """For a model that was fitted on workers: how they fill parts, read with these options."""
+    imputer = model._saved.imputer
+    if isinstance(imputer, ShardedImputer):
+        return imputer.filler(model._resources)
+    if not isinstance(imputer, RelationImputer) or imputer.observed.whole:
+        return None
+    return Filler(imputer, imputer.reading(model._saved.reading(reading)), model._resources.alone())
 
 
 def report_bytes(model: Model, run: Run | None, drawn: Drawn | None = None) -> bytes:
     from kernfill.report import report_page
 
+    imputer = (run or model._saved).imputer
+    if isinstance(imputer, RelationImputer):
+        imputer.check_whole("a report")
     with blas_threads(model._resources.jobs):
-        return report_page((run or model._saved).imputer, run, model._resources, drawn)
+        return report_page(imputer, run, model._resources, drawn)
+
+
+def _with_its_cells(model: Model, purpose: str) -> Model:
+    """Those that are on workers are read into this process, if its memory allows."""
+    if not isinstance(imputer := model._saved.imputer, ShardedImputer):
+        return model
+    run = imputer.gathered(model._resources, purpose)
+    return Model(replace(model._saved, imputer=run.imputer), model._resources, run)
+
+
+def _described(
+    reading: ReadOptions, features: Any, similarities: Any, mask: Any, data: Any, given: Description
+) -> Run:
+    return inputs.described(data, given, reading, features, similarities, mask)
+
+
+def _popped_resources(options: dict[str, Any]) -> Resources:
+    return make_resources(*(options.pop(name, None) for name in ("jobs", "memory", "client")))
 
 
 def _warn_of(notes: Sequence[Guess]) -> None:

@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from kernfill import api
-from kernfill.cli import databases, destinations, drawing, streaming
+from kernfill.cli import databases, destinations, drawing, streaming, workers
 from kernfill.cli import flags as given_flags
 from kernfill.cli.destinations import STANDARD
 from kernfill.cli.flags import Flags
@@ -15,6 +15,7 @@ from kernfill.io.databases.addresses import is_url
 from kernfill.model.choices import checked_level
 from kernfill.model.file import model_bytes
 from kernfill.model.inputs import ReadAs
+from kernfill.numerics.parallel import Resources
 
 
 def fill(file: str, flags: Flags) -> None:
@@ -30,16 +31,22 @@ def fill(file: str, flags: Flags) -> None:
         if source.streams(model):
             streaming.fill(source, output, model)
             return
+        reading, on_workers = given_flags.reading(flags), _may_use_workers(file, flags, resources)
         if model is None:
             _check_blanks(bool(flags.get("absent")), flags)
-            model = source.fitted()
-            run = api.applied(model, **given_flags.filling(flags))
+            if on_workers:
+                streaming.checked_folder(file, output)
+            model, data = _fitted(source), None
         else:
             _check_blanks(api.saved(model).imputer.lists_facts, flags)
-            model = api.knowing(model, None, **given_flags.sides(flags))
-            run = api.applied(
-                model, ReadAs(file, given_flags.reading(flags)), **given_flags.filling(flags)
+            model, data = (
+                api.knowing(model, None, **given_flags.sides(flags)),
+                ReadAs(file, reading),
             )
+        if on_workers and (filler := api.filler(model, reading)):
+            workers.fill(file, output, filler, flags, resources)
+            return
+        run = api.applied(model, data, **given_flags.filling(flags))
         extras: dict[str, bytes] = {}
         if flags["cells"]:
             extras[flags["cells"]] = b"".join(csv_pieces(run.cells(level, resources)))
@@ -73,13 +80,13 @@ def fit(file: str, flags: Flags) -> None:
     outputs = [output, flags["report"], STANDARD if flags["json"] else None]
     destinations.check(outputs, [file, *given_flags.side_files(flags)])
     with given_flags.running(flags) as resources:
-        model = streaming.Input(file, flags, resources).fitted()
-        run = api.applied(model)
-        report = api.report_bytes(model, run) if flags["report"] else None
+        model = _fitted(streaming.Input(file, flags, resources))
+        report = api.report_bytes(model, api.applied(model)) if flags["report"] else None
         destinations.write(output, model_bytes(api.saved(model)))
         if report is not None:
             destinations.write(flags["report"], report)
-    summarise(flags, f"Saved the model: {output}", run.imputer, run.notes(), output=output)
+    headline = f"Saved the model: {output}"
+    summarise(flags, headline, api.saved(model).imputer, api.notes(model), output=output)
 
 
 def demo(flags: Flags) -> None:
@@ -89,6 +96,17 @@ def demo(flags: Flags) -> None:
     destinations.write(str(path), example)
     asked = {"cells": "penguins.cells.csv", "report": "penguins.report.html", "level": 0.9}
     fill(str(path), {**flags, **asked, "output": None, "model": None, "draws": None})
+
+
+def _fitted(source: streaming.Input) -> api.Model:
+    relation, resources = source.sampled(), source.resources
+    if (obstacle := workers.obstacle(source.flags)) is not None:
+        relation = api.read_here(relation, resources, obstacle)
+    return api.fit(relation, **given_flags.fitting(source.flags, resources))
+
+
+def _may_use_workers(file: str, flags: Flags, resources: Resources) -> bool:
+    return bool(resources.client and destinations.is_folder(file) and not workers.obstacle(flags))
 
 
 def _checked_output(file: str, flags: Flags) -> str:

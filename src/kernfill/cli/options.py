@@ -128,7 +128,11 @@ running = _group(
     "Running",
     ("--jobs", "N", "Threads; by default one a core."),
     ("--memory", "SIZE", "Such as 4GB; by default 60% of the machine's."),
-    ("--scheduler", "ADDRESS", "A Dask scheduler whose workers share the work."),
+    (
+        "--scheduler",
+        "ADDRESS",
+        "A Dask scheduler whose workers share the work and the cells.",
+    ),
     ("--json", None, "Print the result as JSON on standard output."),
     ("--quiet", None, "Print no progress, summary or notes."),
 )

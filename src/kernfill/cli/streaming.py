@@ -128,7 +128,7 @@ def fill(source: Input, output: str, model: api.Model | None) -> None:
             f"{file} is filled in chunks, which rules out --draws, --add-rows, and --report with "
             "--model: give one file and a larger --memory"
         )
-    folder = _checked_folder(file, output) if destinations.is_folder(file) else None
+    folder = checked_folder(file, output) if destinations.is_folder(file) else None
     report, notes = None, []
     if model is None:
         model = source.fitted()
@@ -224,7 +224,7 @@ def _pieces(chunks: Iterator[Filled], output: str) -> Iterable[bytes]:
     return pieces
 
 
-def _checked_folder(file: str, output: str) -> Folder:
+def checked_folder(file: str, output: str) -> Folder:
     if output == STANDARD:
         raise InputError(f"{file} is a folder, and so is its filled copy: give -o FOLDER")
     with reading_errors(file):

@@ -21,6 +21,8 @@ from kernfill.data.spaces import Binary
 from kernfill.data.values import Values, guess_values
 from kernfill.errors import InputError
 
+LEARNED_WHOLE = "a vector is learned whole"
+
 _FACT = Binary((False, True))
 
 
@@ -146,6 +148,12 @@ def side_sheets(
         SideSheets(of_set(at, features, "--features"), of_set(at, similarities, "--similarity"))
         for at in range(max(set_of_axis) + 1)
     ]
+
+
+def repeats_note(layout: Layout, differing: int) -> Guess:
+    finding = f"cells listed more than once with different values: {differing:,}"
+    apart = f"move {layout.context[0].name} to --keys, to keep them apart" if layout.context else ""
+    return Guess(finding, POLICY, apart, notable=True)
 
 
 def axis_of(keys: Sequence[str], key: str, option: str) -> int:
@@ -292,7 +300,7 @@ def _observations(
     whole = np.asarray(seen.all(axis=1))
     if partly := np.count_nonzero(seen.any(axis=1) & ~whole):
         finding = f"{partly:,} rows with only some of their values were left out of the fit"
-        notes.append(Guess(finding, "a vector is learned whole", "--value, one at a time", True))
+        notes.append(Guess(finding, LEARNED_WHOLE, "--value, one at a time", True))
     cells = listing.cells
     if not whole.all():
         cells, codes = cells[whole], codes[whole]
@@ -305,11 +313,7 @@ def _observations(
         cells, counts = tallied(cells, shape)
         codes = codes[: len(cells)]
     if differing:
-        finding = f"cells listed more than once with different values: {differing:,}"
-        apart = (
-            f"move {layout.context[0].name} to --keys, to keep them apart" if layout.context else ""
-        )
-        notes.append(Guess(finding, POLICY, apart, notable=True))
+        notes.append(repeats_note(layout, differing))
     return Observations(
         layout.keys,
         entity_sets,

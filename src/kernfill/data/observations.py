@@ -80,12 +80,30 @@ class Observations:
     """Whether `cells` lists true facts (all coded 1), every other cell being presumed false."""
     counts: Ints | None = None
     """How often each fact is listed, if any is repeated."""
+    tallies: tuple[Ints, ...] | None = None
+    """Where workers kept the cells, and `cells` are only some of them: by axis, the number of cells
+    of each entity in the fit."""
 
     def __len__(self) -> int:
         return len(self.cells)
 
+    @property
+    def whole(self) -> bool:
+        """Whether `cells` are all that were observed."""
+        return self.tallies is None
+
+    @property
+    def total(self) -> int:
+        """The number of observed cells, here or on workers."""
+        return len(self) if self.tallies is None else int(self.tallies[0].sum())
+
     def entities(self, axis: int) -> Entities:
         return self.entity_sets[self.set_of_axis[axis]]
+
+    def in_the_fit(self, axis: int) -> Ints:
+        """`tallies`, with 0 for the entities that were added since."""
+        assert self.tallies is not None
+        return np.pad(self.tallies[axis], (0, self.shape[axis] - len(self.tallies[axis])))
 
     def axes_like(self, axis: int) -> list[int]:
         """The axes that name the same entities as this one, itself included."""
@@ -114,6 +132,8 @@ class Observations:
         seen = np.zeros(len(self.entities(axis)) + 1, dtype=bool)
         for like in self.axes_like(axis):
             seen[self.cells.index[:, like]] = True
+            if not self.whole:
+                seen[:-1] |= self.in_the_fit(like) > 0
         return seen
 
     def unseen(self, cells: Cells) -> Bools:
@@ -139,4 +159,4 @@ class Observations:
                 for one in (self, more)
             )
             counts = np.concatenate(list(each))
-        return replace(more, cells=cells, codes=codes, counts=counts)
+        return replace(more, cells=cells, codes=codes, counts=counts, tallies=self.tallies)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernfill.arrays import Bools
+from kernfill.arrays import Bools, Ints
 from kernfill.data.histories import latest_facts
 from kernfill.data.joint_gaps import bundled_order
 from kernfill.data.observations import Cells, Observations
@@ -19,20 +19,12 @@ def validation_cells(observed: Observations, queries: Cells, seed: int) -> Bools
     held_out = np.zeros(len(observed), dtype=bool)
     if len(observed) < _FEWEST_CELLS:
         return held_out
-    share = min(_SHARE, _MOST_HELD_OUT / len(observed))
+    share = held_out_share(observed)
     if (latest := latest_facts(observed, share, rng)) is not None:
         return latest
-    unseen = observed.unseen(queries)
-    cold = unseen.mean(axis=0) if len(queries) else np.zeros(len(observed.keys))
-    warm = 1.0
-    if cold.max() >= _NOTABLE_COLD_SHARE:
-        # Some random cells stay even so: the model may be asked about known entities later.
-        warm = max(1 - float(unseen.any(axis=1).mean()), 0.25)
-        for own in range(len(observed.entity_sets)):
-            axes = observed.axes_like(observed.set_of_axis.index(own))
-            if cold[axes].max() >= _NOTABLE_COLD_SHARE:
-                part = share * max(float(cold[axes].max()), 0.5) / len(axes)
-                held_out |= whole_entities(observed, axes[0], part, rng)
+    warm, cold = cold_shares(observed, queries)
+    for axis, part in cold.items():
+        held_out |= whole_entities(observed, axis, part, rng)
     count = max(1, round(share * warm * len(observed)))
     order = bundled_order(observed, queries, rng)
     chosen = rng.choice(len(observed), count, replace=False) if order is None else order[:count]
@@ -42,12 +34,34 @@ def validation_cells(observed: Observations, queries: Cells, seed: int) -> Bools
     return held_out
 
 
+def held_out_share(observed: Observations) -> float:
+    return min(_SHARE, _MOST_HELD_OUT / observed.total)
+
+
+def cold_shares(observed: Observations, queries: Cells) -> tuple[float, dict[int, float]]:
+    """What remains of the share of random cells; and by axis, the share of entities to hide."""
+    unseen, parts = observed.unseen(queries), {}
+    cold = unseen.mean(axis=0) if len(queries) else np.zeros(len(observed.keys))
+    for own in range(len(observed.entity_sets)):
+        axes = observed.axes_like(observed.set_of_axis.index(own))
+        if (most := float(cold[axes].max())) >= _NOTABLE_COLD_SHARE:
+            parts[axes[0]] = held_out_share(observed) * max(most, 0.5) / len(axes)
+    # Some random cells stay even so: the model may be asked about known entities later.
+    return max(1 - float(unseen.any(axis=1).mean()), 0.25) if parts else 1.0, parts
+
+
+def some_entities(
+    observed: Observations, axis: int, share: float, rng: np.random.Generator
+) -> Ints:
+    """A random share of the entities that have cells; never all of them."""
+    present = np.flatnonzero(observed.seen_entities(axis))
+    count = min(max(1, round(share * len(present))), len(present) - 1)
+    return rng.choice(present, count, replace=False)
+
+
 def whole_entities(
     observed: Observations, axis: int, share: float, rng: np.random.Generator
 ) -> Bools:
     """All the cells of a random share of this axis's entities, on every axis that names them."""
-    axes = observed.axes_like(axis)
-    present = np.unique(observed.cells.index[:, axes])
-    count = min(max(1, round(share * len(present))), len(present) - 1)
-    chosen = rng.choice(present, count, replace=False)
+    axes, chosen = observed.axes_like(axis), some_entities(observed, axis, share, rng)
     return np.asarray(np.isin(observed.cells.index[:, axes], chosen).any(axis=1))

@@ -6,8 +6,9 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
@@ -46,30 +47,49 @@ def write_whole(path: Place, data: Data) -> None:
                 partial.unlink()
 
 
+@dataclass(frozen=True)
+class Staging:
+    """Writes files by their names in a folder. Other processes may too, and a name twice."""
+
+    shown: Path
+    folder: Path
+    scratch: Path
+
+    def __call__(self, name: str, data: Data) -> None:
+        if not self.scratch.is_dir():
+            raise InputError(
+                f"a worker cannot see {self.folder}: write where every worker has the same path"
+            )
+        with writing_errors(self.shown / name):
+            partial, new = self.scratch / _partial_name(Path(name)), self.scratch / "new"
+            _write_new(partial, data, _mode(self.folder / name))
+            # One at a time, so that a late writer cannot bring back a scratch folder that is gone.
+            for parent in reversed(Path(name).parents[:-1]):
+                (new / parent).mkdir(exist_ok=True)
+            partial.replace(new / name)
+
+
 @contextmanager
-def whole_folder(path: Place) -> Iterator[Callable[[str, Data], None]]:
+def whole_folder(path: Place) -> Iterator[Staging]:
     """Gives a way to write files by their names in the folder, which gets all of them or none."""
-    folder, names = Path(os.path.realpath(path)), []
+    folder = Path(os.path.realpath(path))
     existed = folder.is_dir()
     staging = (folder if existed else folder.parent) / _partial_name(folder)
-
-    def write(name: str, data: Data) -> None:
-        with writing_errors(Path(path, name)):
-            (staging / "new" / name).parent.mkdir(parents=True, exist_ok=True)
-            _write_new(staging / "new" / name, data, _mode(folder / name))
-        names.append(name)
-
+    new = staging / "new"
     try:
         with writing_errors(path):
             staging.mkdir()
-            (staging / "new").mkdir()
-        yield write
+            new.mkdir()
+        yield Staging(Path(path), folder, staging)
         with writing_errors(path):
             if existed:
-                _exchange(staging, folder, names)
+                files = sorted(own for own in new.rglob("*") if own.is_file())
+                _exchange(staging, folder, [str(own.relative_to(new)) for own in files])
             else:
-                (staging / "new").rename(folder)
+                new.rename(folder)
     finally:
+        with suppress(OSError):  # out of the reach of other processes that are still writing
+            staging = staging.rename(staging.with_name(_partial_name(folder)))
         shutil.rmtree(staging, ignore_errors=True)
 
 

@@ -1,15 +1,18 @@
 """What every learner must beat: the mean or mode, and for a relation its entities' biases."""
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
-from kernfill.arrays import Floats
+from kernfill.arrays import Bools, Floats
 from kernfill.data.indices import swapped
 from kernfill.data.observations import Cells, Observations
+from kernfill.data.shards import Shard, Sharded
 from kernfill.data.spaces import Categorical, Space, Strings
 from kernfill.learners.base import Estimate, Source
-from kernfill.numerics.linalg.backfitting import additive_offsets
+from kernfill.numerics.linalg.backfitting import additive_offsets, offsets_from_sums, residual_sums
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
@@ -46,12 +49,15 @@ class Biases:
     @classmethod
     def fitted(cls, observed: Observations) -> "Biases":
         start = cls.constant(observed)
+        sizes = [len(offsets) for offsets in start.offsets]
+        if isinstance(observed, Sharded):
+            sums = partial(_sums_over_shards, observed, start.mean)
+            return cls(start.mean, tuple(offsets_from_sums(sums, sizes, len(start.mean))))
         residuals = observed.space.embed(observed.codes) - start.mean
         index = observed.cells.index
         if observed.symmetric is not None:
             mirrored = swapped(index, observed.symmetric)
             index, residuals = np.vstack([index, mirrored]), np.vstack([residuals, residuals])
-        sizes = [len(offsets) for offsets in start.offsets]
         return cls(start.mean, tuple(additive_offsets(index, sizes, residuals)))
 
     def estimate(self, cells: Cells, resources: Resources, *, spread: bool = True) -> Estimate:
@@ -72,3 +78,17 @@ class Biases:
 
     def entity_vectors(self, axis: int) -> Floats:
         return self.offsets[axis][:-1]
+
+
+def _sums_over_shards(observed: Sharded, mean: Floats, axis: int, offsets: list[Floats]) -> Floats:
+    return reduce(add, observed.ask(partial(_shard_sums, observed.space, mean, axis, offsets)))
+
+
+def _shard_sums(
+    space: Space, mean: Floats, axis: int, offsets: list[Floats], shard: Shard, kept: Bools
+) -> Floats:
+    def sums(own: Shard) -> Floats:
+        return residual_sums(own.index, space.embed(own.codes) - mean, axis, offsets)
+
+    # Few are hidden, so taking them off is quicker than copying the rest.
+    return sums(shard) - sums(shard[np.flatnonzero(~kept)])

@@ -117,7 +117,8 @@ class Kronecker(Learner[Observations]):
 
     def refusal(self, data: Observations, settings: Settings, resources: Resources) -> str | None:
         too_large = (
-            self.memory(data, settings, resources) > resources.memory
+            not data.whole
+            or self.memory(data, settings, resources) > resources.memory
             or len(data) * sum(data.shape) > _MOST_EXACT_WORK[settings.effort]
             or math.prod(data.shape) * sorted(data.shape)[-2] > _MOST_GRID_WORK
         )
@@ -141,6 +142,8 @@ class Links(Learner[Observations]):
     def refusal(self, data: Observations, settings: Settings, resources: Resources) -> str | None:
         if data.absent_zero:
             return None
+        if not data.whole:
+            return "its cells are on a cluster"
         if settings.learner != "auto" or settings.kernel is not None or settings.solver != "auto":
             return "the method is fixed"
         if not links.applies(data) or self.memory(data, settings, resources) > resources.memory:

@@ -167,10 +167,14 @@ class RelationImputer(Imputer[Listing]):
     ) -> Self:
         sides = side_sheets(self.layout.keys, self.layout.set_of_axis, features, similarities)
         layout, more = extend(self.layout, self.observed, known, sides)
+        later = self._not_in_the_fit(more)
+        more = more if later is None else later
         if not len(more) and more.shape == self.observed.shape:
             return self
         is_new = replace(self.observed, entity_sets=more.entity_sets).unseen(more.cells).any(axis=1)
-        used = is_new | getattr(self.validated.predictor, "learns_fitted_entities", False)
+        # A cell that may have been in the fit must not count twice.
+        learns = getattr(self.validated.predictor, "learns_fitted_entities", False)
+        used = is_new | (learns and later is not None)
         if unused := int(np.sum(~used)):
             warnings.warn(
                 f"this model folds in only new entities, so {counted(unused, 'new cell')} of "
@@ -206,6 +210,7 @@ class RelationImputer(Imputer[Listing]):
     ) -> list[list[Fill]]:
         if departure.reference is not None:
             raise InputError("jump to reference needs a table of visits: leave out --keys")
+        self.check_whole("drawing")
         if not len(cells := queries.cells[queries.blank]):
             return departure.nothing_drawn(count)
         # A cell that is asked twice, or in both orders, gets one draw.
@@ -240,6 +245,7 @@ class RelationImputer(Imputer[Listing]):
                 cells[find_cells(self.observed, cells.index) < 0], level, resources
             )
         if queries is None:
+            self.check_whole("listing the fitted data's gaps", "name the cells to predict")
             keys, cells, parts = self._keys(self.blank), self.blank, self.blank_parts
         else:
             (keys, cells), parts = self._asked(queries, queries.blank), queries.gaps[queries.blank]
@@ -279,11 +285,15 @@ class RelationImputer(Imputer[Listing]):
                 stacklevel=3,
             )
         chosen = chosen_entities(self.layout.rosters[self.layout.set_of_axis[axis]], per, ids)
-        blocks = top_cells(self.validated.predictor, self.observed, axis, count, resources, chosen)
+        blocks = chain.from_iterable(
+            top_cells(self.validated.predictor, observed, axis, count, resources, some)
+            for some, observed in self._with_cells_of(axis, chosen)
+        )
         return (self.cells_at(cells, level, resources) for cells in blocks)
 
     def suggestions(self, count: int, resources: Resources) -> CellsTable:
         """Among the blank cells if there are any, else among all that are unobserved."""
+        self.check_whole("suggesting")
         blank = self.layout.canonical(self.blank)
         blank = blank[find_cells(self.observed, blank.index) < 0]
         fit = self.validated
@@ -302,7 +312,7 @@ class RelationImputer(Imputer[Listing]):
     def summary(self, run: Run) -> str:
         observed = self.observed
         axes = (f"{size:,} {key}" for key, size in zip(observed.keys, observed.shape, strict=True))
-        return f"{' × '.join(axes)} → {observed.space.kind}, {len(observed):,} observed"
+        return f"{' × '.join(axes)} → {observed.space.kind}, {observed.total:,} observed"
 
     def notes(self, run: Run) -> list[Guess]:
         return [guess for guess in self.guesses if guess.notable and run.own]
@@ -311,6 +321,29 @@ class RelationImputer(Imputer[Listing]):
         if run is None:
             return [ColumnReading.of(coding) for coding in (*self.codings, *self.layout.context)]
         return relation_readings(self.layout, run.queries, self.observed)
+
+    def check_whole(self, purpose: str, remedy: str = "fit without a cluster") -> None:
+        if not self.observed.whole:
+            raise InputError(
+                f"{purpose} needs the cells of the fit, which only the workers of its cluster "
+                f"had: {remedy}"
+            )
+
+    def _not_in_the_fit(self, more: Observations) -> Observations | None:
+        """Those of these cells, none of which is among `observed`; None if it cannot be told."""
+        return more if self.observed.whole else None
+
+    def _with_cells_of(self, axis: int, entities: Ints) -> Iterator[tuple[Ints, Observations]]:
+        """These entities, some at a time, with observations that hold all their cells."""
+        observed = self.observed
+        if not observed.whole:
+            held = np.bincount(observed.cells.index[:, axis], minlength=observed.shape[axis])
+            for entity in entities[(held < observed.in_the_fit(axis))[entities]][:1]:
+                self.check_whole(
+                    f"ranking for {observed.keys[axis]} {observed.entities(axis).ids[entity]!r}",
+                    "give all the cells of those that you ask about, with --known and --entities",
+                )
+        yield entities, observed
 
     def _warn_of_unknown(self, listing: Listing, rows: Ints) -> None:
         """Where most ids in these rows have no observed cell and no side information."""

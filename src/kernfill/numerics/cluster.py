@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -58,26 +58,45 @@ def connect(address: str, timeout: float = _CONNECT_SECONDS) -> Any:
         raise InputError(f"no Dask scheduler answers at {address}: {remedy}") from error
 
 
+class Parcel:
+    """A value that is pickled once, and unpickled once on each worker that it reaches."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (self._content,)
+
+    def __sizeof__(self) -> int:
+        return len(self._content)
+
+    @cached_property
+    def value(self) -> Any:
+        return pickle.loads(self._content)
+
+
 def map_on_workers(client: Any, work: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
     """The results in order. `work` is sent once, and again if every worker that held it is lost."""
     from distributed import KilledWorker
 
-    packed, done = _packed(work), 0
+    parcel, done = Parcel(packed(work)), 0
     for attempt in range(1, _ATTEMPTS + 1):
         try:
-            _workers(client)
-            (sent,) = client.scatter([packed], hash=False, timeout=1)
+            workers_of(client)
+            (sent,) = client.scatter([parcel], hash=False, timeout=1)
             futures = [client.submit(_apply, sent, item, pure=False) for item in items[done:]]
         except (OSError, KeyError, CancelledError) as error:
             _pause_or_give_up(attempt, error)
             continue
         try:
-            for future in futures:
-                yield future.result()
+            while futures:  # A result is freed on its worker as soon as it is fetched.
+                yield futures.pop(0).result()
                 done += 1
             return
         except (CancelledError, KilledWorker) as error:
             _pause_or_give_up(attempt, error)
+        finally:
+            futures.clear()  # which cancels the rest
 
 
 def row_ranges(cells_per_row: Ints, count: int) -> list[range]:
@@ -140,14 +159,14 @@ def hold(
     if resources.client is None:
         yield Held(blocks, first, resources)
         return
-    held = _OnWorkers(blocks, first, resources.client)
+    held = OnWorkers(blocks, first, resources.client)
     try:
         yield held
     finally:
         held.release()
 
 
-class _OnWorkers(Held[Block, State]):
+class OnWorkers(Held[Block, State]):
     """Each block is pinned to a worker. This process keeps what it takes to rebuild a lost one.
 
     That is the block, a checkpoint of its state, and a journal of the steps since. Dask's own
@@ -166,7 +185,7 @@ class _OnWorkers(Held[Block, State]):
         self._homes.clear()
 
     def _summaries(self, work: Callable[..., Any], shared: Any, *, advance: bool) -> Iterator[Any]:
-        call = _packed((work, shared))
+        call = packed((work, shared))
         running: dict[int, tuple[Any, Any]] = {}
         done = failures = 0
         while done < len(self._blocks):
@@ -207,17 +226,21 @@ class _OnWorkers(Held[Block, State]):
         for at in homeless:
             self._homes.pop(at, None)
             self._futures.pop(at, None)
-        workers = _workers(self._client)
+        workers = workers_of(self._client)
         for at in homeless:
             load = Counter(self._homes.values())
             home = self._homes[at] = min(workers, key=load.__getitem__)
-            block, state = (
-                self._submit(at, pickle.loads, self._send(_packed(value), home))
-                for value in (self._blocks[at], (self._checkpoint[at], None))
-            )
+            block, state = self._block(at), self._placed(at, (self._checkpoint[at], None))
             for call in self._journal:
                 state = self._submit(at, _step, self._send(call, home), block, state)
             self._futures[at] = block, state
+
+    def _block(self, at: int) -> Any:
+        """The future of a block, at its home."""
+        return self._placed(at, self._blocks[at])
+
+    def _placed(self, at: int, value: Any) -> Any:
+        return self._submit(at, pickle.loads, self._send(packed(value), self._homes[at]))
 
     def _is_held(self, at: int) -> bool:
         return at in self._futures and all(
@@ -265,7 +288,7 @@ class _OnWorkers(Held[Block, State]):
             self._journal = []
 
 
-def _workers(client: Any) -> list[str]:
+def workers_of(client: Any) -> list[str]:
     deadline = time.monotonic() + _WORKER_SECONDS
     while not (workers := client.nthreads()):
         if time.monotonic() > deadline:
@@ -276,25 +299,29 @@ def _workers(client: Any) -> list[str]:
     return sorted(workers)
 
 
+def lost_again(error: BaseException) -> InputError:
+    return InputError(
+        f"the cluster lost the same work several times ({error}): see the workers' logs, and give "
+        "them more memory if they ran out of it"
+    )
+
+
 def _pause_or_give_up(failures: int, error: BaseException) -> None:
     if failures == _ATTEMPTS:
-        raise InputError(
-            f"the cluster lost the same work {failures} times ({error}): see the workers' logs, "
-            "and give them more memory if they ran out of it"
-        ) from error
+        raise lost_again(error) from error
     # The scheduler may not have noticed yet that the worker is gone.
     time.sleep(0.1 * 2**failures)
 
 
-def _packed(value: Any) -> bytes:
+def packed(value: Any) -> bytes:
     """Arrays that Dask unpacks itself may be unaligned, which is slow and changes the rounding."""
     from distributed.protocol.pickle import dumps
 
     return dumps(value)
 
 
-def _apply(work: bytes, item: Any) -> Any:
-    return pickle.loads(work)(item)
+def _apply(work: Parcel, item: Any) -> Any:
+    return work.value(item)
 
 
 def _step(call: bytes, block: Any, last_step: tuple[Any, Any]) -> Any:
@@ -303,8 +330,8 @@ def _step(call: bytes, block: Any, last_step: tuple[Any, Any]) -> Any:
 
 
 def _summary(last_step: tuple[Any, Any]) -> bytes:
-    return _packed(last_step[1])
+    return packed(last_step[1])
 
 
 def _ask(call: bytes, block: Any, last_step: tuple[Any, Any]) -> bytes:
-    return _packed(_step(call, block, last_step))
+    return packed(_step(call, block, last_step))

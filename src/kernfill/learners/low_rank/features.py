@@ -1,12 +1,15 @@
 """What is known of an entity before its values: its side information, and which cells it has."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.data.observations import Entities
-from kernfill.learners.low_rank.tiles import Axes, Tile
+from kernfill.learners.low_rank.tiles import Tile
+from kernfill.learners.low_rank.tiling import Tiling
 from kernfill.numerics.linalg.lanes import WIDTH
 from kernfill.numerics.linalg.moments import add_vectors
 from kernfill.numerics.standardising import mean_and_deviation, standardised
@@ -127,43 +130,50 @@ def _evenly(size: int, most: int) -> Ints:
     return np.linspace(0, size - 1, min(size, most)).astype(np.int64)
 
 
-def pattern_loadings(axes: Axes, tiles: list[Tile], rng: np.random.Generator) -> Floats:
+def pattern_loadings(tiling: Tiling, rng: np.random.Generator) -> Floats:
     """The leading right singular vectors of the normalised matrix of which row has which column.
 
     People choose what they rate, so this tells their taste before any rating does.
     """
-    counts = axes.tallies(tiles)[1]
+    counts = tiling.tallies[1]
     weights = (counts > 0)[:, None] / np.sqrt(counts + counts.mean() + 1)[:, None]
-    basis = rng.normal(size=(axes.columns, PATTERN_RANK))
+    basis = rng.normal(size=(tiling.axes.columns, PATTERN_RANK))
     for _ in range(_POWER_STEPS):
-        sums = _pattern_sums(tiles, (basis * weights).astype(np.float32))
+        work = partial(_pattern_sums, (basis * weights).astype(np.float32), False)
+        sums = reduce(add, (own for own, _ in tiling.ask(work)))
         left, singular, _ = np.linalg.svd(sums * weights, full_matrices=False)
         basis[:] = 0
         basis[:, : len(singular)] = left * (singular > 1e-4 * singular[0])
     return (basis * weights).astype(np.float32)
 
 
-def patterns(axes: Axes, tiles: list[Tile], loadings: Floats) -> list[Floats]:
+def patterns(tiling: Tiling, loadings: Floats) -> list[Floats]:
     """For each axis, the pattern of each entity and the log of its number of cells; NaN if none."""
-    rows, columns = (np.empty((size, PATTERN_RANK + 1), "f4") for size in (axes.rows, axes.columns))
-    columns[:, :-1] = _pattern_sums(tiles, loadings, rows[:, :-1])
-    for sums, counts in zip((rows, columns), axes.tallies(tiles), strict=True):
+    axes = tiling.axes
+    rows, columns = (np.zeros((size, PATTERN_RANK + 1), "f4") for size in (axes.rows, axes.columns))
+    for of_columns, of_rows in tiling.ask(partial(_pattern_sums, loadings, True)):
+        columns[:, :-1] += of_columns
+        for span, own in of_rows:
+            rows[span, :-1] = own
+    for sums, counts in zip((rows, columns), tiling.tallies, strict=True):
         known = np.where(counts > 0, counts, np.nan)
         sums[:, :-1] /= np.sqrt(known)[:, None]
         sums[:, -1] = np.log(known)
     return axes.by_axis(rows, columns)
 
 
-def _pattern_sums(tiles: list[Tile], loadings: Floats, rows: Floats | None = None) -> Floats:
-    """For each column, the sum over its rows of their mean loading. Their sums go in `rows`."""
-    sums = np.zeros_like(loadings)
+def _pattern_sums(
+    loadings: Floats, with_rows: bool, tiles: list[Tile]
+) -> tuple[Floats, list[tuple[slice, Floats]]]:
+    """For each column, the sum over its rows of their mean loading; and each tile's rows' sums."""
+    sums, rows = np.zeros_like(loadings), []
     for tile in tiles:
         row_sums = np.zeros((len(tile.counts), PATTERN_RANK), dtype=np.float32)
         for columns in tile.columns:
             add_vectors(row_sums, tile.rows, loadings, columns)
-        if rows is not None:
-            rows[tile.span] = row_sums
+        if with_rows:
+            rows.append((tile.span, row_sums.copy()))
         row_sums /= np.maximum(tile.counts, 1)[:, None]
         for columns in tile.columns:
             add_vectors(sums, columns, row_sums, tile.rows)
-    return sums
+    return sums, rows

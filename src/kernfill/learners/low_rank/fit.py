@@ -3,7 +3,6 @@
 How much work it does, and the memory that it takes, follow from the relation's size alone.
 """
 
-import math
 import warnings
 from dataclasses import dataclass, replace
 
@@ -24,11 +23,11 @@ from kernfill.learners.low_rank.features import (
 )
 from kernfill.learners.low_rank.posterior import Prior
 from kernfill.learners.low_rank.predictor import Factor, LowRankPredictor
-from kernfill.learners.low_rank.sweeps import Blocks, first_state, posteriors, update_axis
-from kernfill.learners.low_rank.tiles import MOST_OUTPUTS, Axes, Targets, Tile, cut_up
+from kernfill.learners.low_rank.sweeps import first_state, posteriors, update_axis
+from kernfill.learners.low_rank.tiles import MOST_OUTPUTS, Axes, Targets
+from kernfill.learners.low_rank.tiling import Tiling, block_count, tiling_of
 from kernfill.learners.low_rank.trial import kernels_would_gain, worth_trying
 from kernfill.learners.settings import Effort, Settings
-from kernfill.numerics.cluster import hold
 from kernfill.numerics.linalg.moments import Packing
 from kernfill.numerics.parallel import Resources, blas_threads
 
@@ -40,9 +39,6 @@ _RANKS = (64, 48, 32, 24, 16, 12, 8, 6, 4)
 _SAMPLE_CELLS = 1_000_000
 _SAMPLE_CELLS_PER_COLUMN = 250
 _MOST_SAMPLED_SHARE = 0.8  # a larger sample saves less than the sweeps that must follow it
-# A block's sums take as much room as a few hundred cells a column.
-_BLOCK_CELLS_PER_COLUMN = 512
-_LEAST_BLOCK_CELLS = 250_000
 _SCRATCH_BYTES = 64 * 10**6
 
 
@@ -93,8 +89,8 @@ def fit_if_enough(
 def _completed(fit: "_Fit", held_out: Bools, settings: Settings) -> RelationFit:
     observed, resources = fit.observed, fit.resources
     estimate = fit.predictor.estimate(observed.cells[held_out], resources)
-    everything, seen = np.ones(len(observed), dtype=bool), len(observed) - len(estimate)
-    if len(estimate) and seen >= max(_LEAST_CELLS_TO_CARRY, _LEAST_SHARE_TO_CARRY * len(observed)):
+    everything, seen = np.ones(len(observed), dtype=bool), observed.total - len(estimate)
+    if len(estimate) and seen >= max(_LEAST_CELLS_TO_CARRY, _LEAST_SHARE_TO_CARRY * observed.total):
         fit.carry_on(everything)
     elif len(estimate):
         fit = _Fit(observed, everything, settings, resources)
@@ -128,11 +124,10 @@ class _Fit:
         self.budget = budget = _budget_for(observed, settings, resources.memory)
         rng = np.random.default_rng(settings.seed)
         self.values = Targets.learn(observed.space, observed.codes, chosen, rng)
-        tiles = cut_up(observed, chosen, self.values, resources)
-        # Some of the rows, or all if they are few.
-        sample = _sampled(self.axes, tiles)
-        self.loadings = pattern_loadings(self.axes, sample, rng)
-        raw = patterns(self.axes, tiles, self.loadings)
+        tiling = tiling_of(observed, chosen, self.values, resources)
+        sample = _sampled(tiling)
+        self.loadings = pattern_loadings(sample, rng)
+        raw = patterns(tiling, self.loadings)
         entities = map(observed.entities, range(len(raw)))
         self.describers = list(map(Describer.learn, entities, raw))
         features = self._features(raw)
@@ -141,32 +136,28 @@ class _Fit:
         noise = None if settings.penalty is None else 1 / settings.penalty
         self.state = first_state(self.axes, packing, [one.shape[1] for one in features], noise, rng)
         sweeps, task = budget.first_sweeps, "fitting low-rank kernels"
-        if _cells(sample) < _cells(tiles):
-            boost = (_cells(tiles) / max(_cells(sample), 1)) ** 0.5
+        if sample.cells < tiling.cells:
+            boost = (tiling.cells / max(sample.cells, 1)) ** 0.5
             self._sweep(sample, features, sweeps, "fitting a sample", boost)
             sweeps, task = budget.later_sweeps + 1, "fitting all the rows"
-        self._sweep(tiles, features, sweeps, task)
+        self._sweep(tiling, features, sweeps, task)
 
     def carry_on(self, chosen: Bools) -> None:
         """Take more cells, read in the same way, so that the fit so far still holds."""
-        tiles = cut_up(self.observed, chosen, self.values, self.resources)
-        features = self._features(patterns(self.axes, tiles, self.loadings))
-        self._sweep(tiles, features, self.budget.later_sweeps, "adding held-out cells")
+        tiling = tiling_of(self.observed, chosen, self.values, self.resources)
+        features = self._features(patterns(tiling, self.loadings))
+        self._sweep(tiling, features, self.budget.later_sweeps, "adding held-out cells")
 
     def _features(self, raw: list[Floats]) -> list[Floats]:
         each = enumerate(self.describers)
         return [one.features(self.observed.entities(axis), raw[axis]) for axis, one in each]
 
     def _sweep(
-        self, tiles: list[Tile], features: list[Floats], sweeps: int, task: str, boost: float = 1.0
+        self, tiling: Tiling, features: list[Floats], sweeps: int, task: str, boost: float = 1.0
     ) -> None:
         """On all the rows, whose `boost` is 1, it ends with a predictor."""
-        counts, errors = self.axes.by_axis(*self.axes.tallies(tiles)), {}
-        # Dealing the tiles out in turn balances the blocks, however the rows are ordered.
-        pairs = [(tile, features[self.axes.row_axis][tile.span]) for tile in tiles]
-        count = min(_block_count(self.axes, _cells(tiles)), len(pairs))
-        held: Blocks
-        with hold([pairs[start::count] for start in range(count)], self.resources) as held:
+        counts, errors = self.axes.by_axis(*tiling.tallies), {}
+        with tiling.held(features[self.axes.row_axis]) as held:
             for sweep in range(sweeps):
                 for axis in self.axes.column_axes:
                     self.state, errors[axis] = update_axis(
@@ -185,10 +176,6 @@ class _Fit:
         self.influence = {name: size / (sum(sizes.values()) or 1) for name, size in sizes.items()}
         rest = self.state.likelihood, self.values, self.observed.symmetric
         self.predictor = LowRankPredictor(tuple(factors), *rest)
-
-
-def _cells(tiles: list[Tile]) -> int:
-    return sum(map(len, tiles))
 
 
 def _influence(key: str, factor: Factor, prior: Prior, features: Floats) -> dict[str, float]:
@@ -214,7 +201,7 @@ def _budget_for(observed: Observations, settings: Settings, memory: int) -> Budg
     least = len(observed.keys) + 1
     # Past the usual rank, more components than an entity has values would only fit noise.
     supported = max(
-        _BUDGETS["normal"].rank, len(observed) * observed.space.size / sum(observed.shape)
+        _BUDGETS["normal"].rank, observed.total * observed.space.size / sum(observed.shape)
     )
     ranks = [max(rank, least) for rank in _RANKS if rank <= min(wanted.rank, supported)]
     rank = next((rank for rank in ranks if _bytes(observed, rank) <= memory), ranks[-1])
@@ -222,23 +209,15 @@ def _budget_for(observed: Observations, settings: Settings, memory: int) -> Budg
 
 
 def memory_needed(observed: Observations, settings: Settings, memory: int) -> int:
-    """The peak bytes of the fit, cells included. Above `memory` only if no rank keeps within it."""
+    """The fit's peak bytes in this process. Above `memory` only if no rank keeps within it."""
     return _bytes(observed, _budget_for(observed, settings, memory).rank)
 
 
-def _sampled(axes: Axes, tiles: list[Tile]) -> list[Tile]:
-    """Evenly spaced tiles, enough to learn the priors and to place the columns roughly."""
-    share = max(_SAMPLE_CELLS, _SAMPLE_CELLS_PER_COLUMN * axes.columns) / max(_cells(tiles), 1)
-    if share > _MOST_SAMPLED_SHARE:
-        return tiles
-    count = math.ceil(share * len(tiles))
-    return [tiles[at * len(tiles) // count] for at in range(count)]
-
-
-def _block_count(axes: Axes, cells: int) -> int:
-    """It ignores the number of threads or workers, which therefore cannot change the result."""
-    per_block = max(_LEAST_BLOCK_CELLS, _BLOCK_CELLS_PER_COLUMN * axes.columns)
-    return 4 * max(1, -(-cells // (4 * per_block)))
+def _sampled(tiling: Tiling) -> Tiling:
+    """Some of the rows, enough to learn the priors and to place the columns roughly; or all."""
+    wanted = max(_SAMPLE_CELLS, _SAMPLE_CELLS_PER_COLUMN * tiling.axes.columns)
+    share = wanted / max(tiling.cells, 1)
+    return tiling if share > _MOST_SAMPLED_SHARE else tiling.sampled(share)
 
 
 def _bytes(observed: Observations, rank: int) -> int:
@@ -252,7 +231,7 @@ def _bytes(observed: Observations, rank: int) -> int:
     sided = any(one.features is not None or one.similarities for one in observed.entity_sets)
     per_entity = 4 * (4 * (PATTERN_RANK + sided * MOST_SIDE_FEATURES) + 3 * rank + 24)
     per_column = 4 * (
-        2 * packing.width(1) + (_block_count(axes, cells) + 2) * packing.width(packing.outputs)
+        2 * packing.width(1) + (block_count(axes, cells) + 2) * packing.width(packing.outputs)
     )
     working = cells * per_cell + sum(axes.shape) * per_entity + axes.columns * per_column
     return given + working + _SCRATCH_BYTES

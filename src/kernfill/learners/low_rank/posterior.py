@@ -170,12 +170,16 @@ class Posteriors:
         return cls(vectors, np.maximum(variances, 0, dtype=np.float32), noises.astype(np.float32))
 
     @classmethod
+    def zeros(cls, count: int, rank: int) -> "Posteriors":
+        return cls(*(np.zeros(shape, np.float32) for shape in ((count, rank), count, count)))
+
+    @classmethod
     def joined(cls, parts: "list[Posteriors]") -> "Posteriors":
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
     def __getitem__(self, chosen: Ints | slice) -> "Posteriors":
         return Posteriors(self.vectors[chosen], self.variances[chosen], self.noises[chosen])
 
-    def put(self, chosen: Ints, new: "Posteriors") -> None:
+    def put(self, chosen: Ints | slice, new: "Posteriors") -> None:
         for field in fields(self):
             getattr(self, field.name)[chosen] = getattr(new, field.name)

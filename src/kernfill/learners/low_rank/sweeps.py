@@ -23,13 +23,10 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.learners.low_rank.posterior import Likelihood, Posteriors, Prior, statistics_of
 from kernfill.learners.low_rank.tiles import TILE_ROWS, Axes, Tile
-from kernfill.numerics.cluster import Held
+from kernfill.learners.low_rank.tiling import Block, Blocks
 from kernfill.numerics.linalg.moments import Packing, add_moments
 from kernfill.numerics.parallel import Resources
 
-Block = list[tuple[Tile, Floats]]
-"""Tiles, each with the features of its rows."""
-Blocks = Held[Block, None]
 SolvedAxis = tuple[Posteriors, Floats, Floats]
 """The posteriors of an axis's entities, its metric, and the mean of E[uu'] over the cells."""
 
@@ -148,9 +145,11 @@ def posteriors(
         return packing.unpacked(others * likelihood.readout_gram / packing.outputs)
 
     parts = held.ask(_row_posteriors, (state, metric(axes.row_axis)))
-    parts.sort(key=lambda part: part[0])
+    parts.sort(key=lambda part: part[0].start)
     seconds[axes.row_axis] = np.sum([part[2] for part in parts], axis=0) / cells
-    found = {axes.row_axis: Posteriors.joined([part[1] for part in parts])}
+    found = {axes.row_axis: Posteriors.zeros(axes.rows, packing.rank)}
+    while parts:
+        found[axes.row_axis].put(*parts.pop()[:2])
     for axis, rows in moments.items():
         found[axis] = Posteriors.of(likelihood, rows, errors[axis], counts[axis], metric(axis))
     return [(found[axis], metric(axis), packing.unpacked(seconds[axis])) for axis in sorted(found)]
@@ -180,12 +179,12 @@ def _summarise(block: Block, _: None, shared: tuple[State, int]) -> _Summary:
 
 def _row_posteriors(
     block: Block, _: None, shared: tuple[State, Floats]
-) -> list[tuple[int, Posteriors, Floats]]:
+) -> list[tuple[slice, Posteriors, Floats]]:
     state, metric = shared
-    parts: list[tuple[int, Posteriors, Floats]] = []
+    parts: list[tuple[slice, Posteriors, Floats]] = []
     for tile, features in block:
         moments, errors = _solve_rows(tile, features, state)
         posteriors = Posteriors.of(state.likelihood, moments, errors, tile.counts, metric)
         second = tile.counts.astype(np.float32) @ state.likelihood.packing.second(moments)
-        parts.append((tile.span.start, posteriors, second.astype(np.float64)))
+        parts.append((tile.span, posteriors, second.astype(np.float64)))
     return parts

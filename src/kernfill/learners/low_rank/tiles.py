@@ -5,6 +5,7 @@ one axis after another. Within a tile the cells are sorted by column, so that th
 are read once, in order.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.indices import with_mirror_images
 from kernfill.data.observations import Observations
+from kernfill.data.shards import Shard
 from kernfill.data.spaces import Space
 from kernfill.numerics.cluster import row_ranges
 from kernfill.numerics.linalg.moments import sort_into_groups
@@ -130,9 +132,41 @@ def cut_up(
     """Tiles of the chosen cells, which cover every row in order."""
     index, origins = with_mirror_images(observed.cells.index, observed.symmetric)
     axes, chosen = Axes(observed.shape), chosen if origins is None else chosen[origins]
-    rows = index[:, axes.row_axis]
-    counts = np.bincount(rows[chosen], minlength=axes.rows)
+    counts = np.bincount(index[chosen, axes.row_axis], minlength=axes.rows)
     edges = _edges(counts)
+
+    def targets(cells: Ints) -> Floats:
+        codes = observed.codes.take(cells if origins is None else origins[cells], axis=0)
+        return values.targets(observed.space.embed(codes))
+
+    tile = _cutter(axes, index, chosen, counts, edges, targets)
+    return resources.map(tile, range(len(edges) - 1))
+
+
+def cut_up_shard(
+    axes: Axes, space: Space, values: Targets, stripe: int, shard: Shard, chosen: Bools
+) -> list[Tile]:
+    """A tile for each stripe of rows that has any of the chosen cells."""
+    counts = np.bincount(shard.index[chosen, axes.row_axis], minlength=axes.rows)
+    edges = np.append(np.arange(0, axes.rows, stripe), axes.rows)
+
+    def targets(cells: Ints) -> Floats:
+        return values.targets(space.embed(shard.codes.take(cells, axis=0)))
+
+    tile = _cutter(axes, shard.index, chosen, counts, edges, targets)
+    return list(map(tile, np.flatnonzero(np.add.reduceat(counts, edges[:-1])).tolist()))
+
+
+def _cutter(
+    axes: Axes,
+    index: Ints,
+    chosen: Bools,
+    counts: Ints,
+    edges: Ints,
+    targets: Callable[[Ints], Floats],
+) -> Callable[[int], Tile]:
+    """Makes a tile by its number. `counts` are by row, and `targets` takes positions in `index`."""
+    rows = index[:, axes.row_axis]
     starts = np.concatenate([[0], np.cumsum(counts)])[edges]
     order = np.empty(starts[-1], dtype=np.int32 if len(index) < 2**31 else np.int64)
     tile_of_row = np.repeat(np.arange(len(edges) - 1, dtype=np.int32), np.diff(edges))
@@ -147,11 +181,10 @@ def cut_up(
         places = places.take(by_column, axis=0)
         columns = np.ascontiguousarray(places.T[axes.column_axes] + offsets)
         local = places[:, axes.row_axis] - np.int32(span.start)
-        codes = observed.codes.take(cells if origins is None else origins[cells], axis=0)
-        targets = values.targets(observed.space.embed(codes)).take(by_column, axis=0)
-        return Tile(span, counts[span], local, columns, targets)
+        own = targets(cells).take(by_column, axis=0)
+        return Tile(span, counts[span].copy(), local, columns, own)
 
-    return resources.map(tile, range(len(spans)))
+    return tile
 
 
 def _edges(counts: Ints) -> Ints:

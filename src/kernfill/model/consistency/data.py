@@ -120,6 +120,9 @@ def _observations(observed: Observations) -> None:
     if observed.counts is not None:
         indices(observed.counts, count, below=2**31 - 1, least=1)
     require(len({observed.set_of_axis[axis] for axis in observed.symmetric or ()}) < 2)
+    if observed.tallies is not None:
+        for tally, size in zip(observed.tallies, observed.shape, strict=True):
+            shaped(tally, "i", size)
 
 
 @checks("estimate")
