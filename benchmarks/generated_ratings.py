@@ -20,10 +20,13 @@ class Ratings:
     """The same, with `ideal`: the rating before noise and rounding."""
 
 
-def generate(cells: int, seed: int = 0) -> Ratings:
-    """`cells` to train on, and up to 200,000 more to test. Both sides grow as their square root."""
+def generate(cells: int, seed: int = 0, shape_of: int | None = None) -> Ratings:
+    """`cells` to train on, and up to 200,000 more to test.
+
+    Both sides grow as the square root of `shape_of`, which by default is `cells`.
+    """
     rng = np.random.default_rng(seed)
-    users, items = (round(size * (cells / CELLS) ** 0.5) for size in (USERS, ITEMS))
+    users, items = (round(size * ((shape_of or cells) / CELLS) ** 0.5) for size in (USERS, ITEMS))
     tests = min(cells // 10, 200_000)
     counts = _counts(rng, users, cells + tests, most=items // 2)
     popularity = np.sort(rng.lognormal(0, 2, items))[::-1]
