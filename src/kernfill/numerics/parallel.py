@@ -79,10 +79,14 @@ def _controller() -> ThreadpoolController:
     # SciPy brings its own OpenBLAS, which must be loaded before it can be limited.
     import scipy.linalg  # noqa: F401
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def blas_threads(count: int) -> Iterator[None]:
-    with _controller().limit(limits=count, user_api="blas"):
+    # Setting a limit asks each library for all its details, which shows in the time for one row.
+    if all(library.num_threads == count for library in _controller().lib_controllers):
+        yield
+        return
+    with _controller().limit(limits=count):
         yield
