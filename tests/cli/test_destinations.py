@@ -83,7 +83,9 @@ def test_a_full_standard_output_is_one_message(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="no such signal")
-def test_draws_cut_short_by_a_hangup_leave_the_old_folder(run, monkeypatch):
+def test_draws_cut_short_by_a_hangup_leave_the_old_folder(run, monkeypatch, request):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it is ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     run(f"fill survey.csv --draws 3 {QUICK}")
     before, calls, filled = listing(), [], SourceSheet.filled
 
