@@ -93,6 +93,10 @@ def nested(rng, depth, count=ROWS):
 def columns():
     for seed, kind in enumerate(LEAVES):
         yield pytest.param(leaf(kind, np.random.default_rng(seed), ROWS), id=str(kind))
+    for kind in (pa.string_view(), pa.binary_view(), pa.float16(), pa.month_day_nano_interval()):
+        codes = pa.array([0, None, 1, 1] * (ROWS // 4), pa.uint32())
+        coded = pa.DictionaryArray.from_arrays(codes, leaf(kind, np.random.default_rng(0), 0)[:2])
+        yield pytest.param(coded, id=f"coded {kind}")
     for seed in range(120):
         yield pytest.param(nested(np.random.default_rng(seed), 1 + seed % 3), id=f"seed {seed}")
 
@@ -117,6 +121,13 @@ def through_parquet(table):
     check(sheet, before, pq.read_table(io.BytesIO(sheet.filled(first_values(sheet)))))
 
 
+def through_feather(table):
+    with pa.ipc.new_file(stream := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, max_chunksize=ROWS // 2)
+    sheet = read(stream.getvalue())
+    check(sheet, table, pa.ipc.open_file(sheet.filled(first_values(sheet))).read_all())
+
+
 @pytest.mark.parametrize("array", list(columns()))
 def test_only_gaps_change(array):
     if re.search("union|.run_end_encoded", str(array.type)) and ARROW < 27:
@@ -125,6 +136,7 @@ def test_only_gaps_change(array):
     sheet = read_sheet(table)
     check(sheet, table, sheet.filled(first_values(sheet)))
     through_parquet(table)
+    through_feather(table)
     frame = table.to_pandas(types_mapper=pd.ArrowDtype)
     sheet = read_sheet(frame)
     try:
@@ -151,3 +163,28 @@ def test_only_gaps_change_in_polars(kind):
         result = sheet.filled(first_values(sheet))
         assert result.schema == own.schema
         check(sheet, own.to_arrow(), result.to_arrow())
+
+
+@pytest.mark.parametrize("form", ["ipc", "ipc_stream", "parquet"])
+def test_the_files_of_polars_come_back_with_their_categories(form):
+    def saved(frame):
+        getattr(frame, f"write_{form}")(stream := io.BytesIO())
+        return stream.getvalue()
+
+    kinds = {"free": pl.Categorical, "fixed": pl.Enum(["b", "a"]), "text": pl.String}
+    frame = pl.DataFrame(dict.fromkeys(kinds, ("a", None, "b")), kinds)
+    sheet = read(saved(frame))
+    after = getattr(pl, f"read_{form}")(io.BytesIO(sheet.filled(first_values(sheet))))
+    assert after.schema == frame.schema and after.rows()[::2] == frame.rows()[::2]
+    assert after.row(1) == ("a", "a", "a")
+    with pytest.raises(InputError, match="integers of 128 bits"):
+        read(saved(pl.DataFrame({"x": [1, None]}, {"x": pl.Int128})))
+
+
+def test_a_stream_whose_batches_have_their_own_categories_comes_back():
+    batches = [pa.array(own).dictionary_encode() for own in (["a", "b"], ["c", "a"])]
+    table = pa.table({"x": [1.5, None, 2, 3], "z": pa.chunked_array(batches)})
+    with pa.ipc.new_stream(stream := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    sheet = read(stream.getvalue())
+    check(sheet, table, pa.ipc.open_stream(sheet.filled(first_values(sheet))).read_all())

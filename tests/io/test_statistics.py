@@ -133,6 +133,14 @@ def test_sas_comes_back_as_csv(tmp_path):
     assert lines == ["x,day,t", "1.5,2024-03-14,'=1+1", "1.5,2024-03-14,b"]
 
 
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_transport_file_keeps_its_special_missing_values(tmp_path, version):
+    frame = pd.DataFrame({"t": ["Ann", "Bo", "Cy"], "x": [None, None, 1.5], "y": [1, 2, None]})
+    pyreadstat.write_xport(frame, path := tmp_path / "a.xpt", file_format_version=version)
+    sheet = read(path.read_bytes().replace(b"Bo ." + bytes(7), b"Bo R" + bytes(7)), header_line=1)
+    assert sheet.filled([fill_of(sheet, 2, 3)]).split()[1:] == [b"Ann,,1", b"Bo,R,2", b"Cy,1.5,3"]
+
+
 def test_a_sas_data_set_has_its_gaps_filled_and_its_special_missing_values_kept():
     data = IRIS.replace(struct.pack("<2d", 5.1, 3.5), struct.pack("<d", 5.1) + SAS_GAP, 1)
     sheet = read(data.replace(struct.pack("<2d", 4.9, 3.0), struct.pack("<d", 4.9) + SAS_A, 1))

@@ -38,9 +38,8 @@ class FeatherSheet(ArrowSheet):
 
     def _filled(self, fills: Sequence[Fill]) -> bytes:
         table, outlet = self._filled_frame(fills), io.BytesIO()
-        options = pa.ipc.IpcWriteOptions(compression=_packing(self._data), unify_dictionaries=True)
+        options = pa.ipc.IpcWriteOptions(compression=_packing(self._data))
         with self._new_writer(outlet, table.schema, options=options) as writer:
-            table = table.unify_dictionaries()
             for start, end in zip(self._starts, [*self._starts[1:], len(table)], strict=True):
                 writer.write_table(table[start:end])
         return outlet.getvalue()

@@ -236,6 +236,11 @@ def damage_reported(source: str, what: str, remedy: str) -> Iterator[None]:
         ):
             raise MemoryError from None
         cause = str(error).partition("\n")[0][:100]
+        if "more than 64 bits" in cause:
+            raise InputError(
+                f"{source} has integers of 128 bits, which Arrow cannot read: save them as Int64 "
+                "or decimals, or fill the polars frame in Python"
+            ) from None
         raise InputError(
             f"{source} is a damaged or incomplete {what} ({cause}): {remedy}"
         ) from None

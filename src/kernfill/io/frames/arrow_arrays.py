@@ -19,6 +19,8 @@ def plain(column: Any) -> Any:
     if column.type in TEXT_TYPES or column.type in _BINARY_TYPES:
         column = column.cast(pa.large_string() if column.type in TEXT_TYPES else pa.large_binary())
     if isinstance(column, pa.ChunkedArray):
+        if pa.types.is_run_end_encoded(column.type) and column.num_chunks:
+            return pa.concat_arrays(list(map(plain, column.chunks)))  # not all runs can be joined
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(column.type, pa.BaseExtensionType):
         return plain(column.storage)
@@ -80,11 +82,18 @@ def _comparable(column: Any) -> Any:
     if not pa.types.is_primitive(column.type) and column.type not in TEXT_TYPES[:2]:
         column = plain(column)
         if pa.types.is_dictionary(column.type):
-            column = plain(column.dictionary_decode())
+            column = _decoded(column)
     if not pa.types.is_floating(column.type):
         return column
     bits = pa.type_for_alias(f"uint{column.type.bit_width}")
     return pa.chunked_array([own.view(bits) for own in getattr(column, "chunks", [column])], bits)
+
+
+def _decoded(coded: Any) -> Any:
+    """Arrow's own way fails on views, which is what polars writes."""
+    labels = plain(coded.dictionary)
+    padded = pa.concat_arrays([labels, pa.nulls(1, labels.type)])
+    return take(padded, coded.indices.cast(pa.int64()).fill_null(len(labels)).to_numpy())
 
 
 def _suspects(old: Any, new: Any, among: Bools) -> Ints:
