@@ -13,14 +13,14 @@ WHOLE_TABLES = ("letter", "california_housing", "adult")
 
 
 def generated(rows: int) -> pd.DataFrame:
-    """Fourteen numbers, some skewed or whole, and six labels, all bent from five hidden causes."""
+    """Eight numbers, some skewed or whole, and two labels, all bent from five hidden causes."""
     design, rng = np.random.default_rng(0), np.random.default_rng(1)
     causes, columns = rng.normal(size=(rows, 5)), {}
-    for column in range(20):
+    for column in range(10):
         straight, bent = (causes @ design.normal(size=(5, 2)) / 5**0.5).T
         value = straight + np.sin(2 * bent) + rng.normal(0, 0.3, rows)
-        if column >= 14:
-            cuts = np.linspace(-1.5, 1.5, column - 12)
+        if column >= 8:
+            cuts = np.linspace(-1.5, 1.5, column - 6)
             labels = [f"kind {letter}" for letter in "abcdefgh"]
             columns[f"label_{column}"] = pd.Categorical.from_codes(np.digitize(value, cuts), labels)
         else:

@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -11,6 +12,7 @@ import pandas as pd
 import kernfill as kf
 from kernfill import kernels
 from kernfill.kernels import RBF, Laplace, Linear, Polynomial, Subsequence, Substring
+from kernfill.learners.tabular.workload import _BY_EFFORT
 from tests.grouped import patients
 from tests.learners.text.samples import products
 from tests.learners.wide.samples import spectra
@@ -87,6 +89,15 @@ def panelled_table():
 
 def spectra_table():
     return np.exp(spectra(30, 66)[1]).round(3)
+
+
+def tall_table():
+    """A price for each of more shelves than a small sample can learn."""
+    rng = np.random.default_rng(0)
+    shelf = rng.integers(40, size=3000)
+    price = (rng.uniform(1, 50, 40)[shelf] + rng.normal(0, 2, 3000)).round()
+    rows = pd.DataFrame({"shelf": [f"shelf {at}" for at in shelf], "price": price})
+    return rows.mask(rng.random(rows.shape) < 0.02)
 
 
 def curved_table():
@@ -310,6 +321,7 @@ ALL_KINDS = {
     "table-panels": (panelled_table, QUICK),
     "table-spectra": (spectra_table, QUICK),
     "table-text": (lambda: products(80)[1], QUICK),
+    "table-further": (tall_table, {"group": False, **QUICK}),
     "table-smoother": (curved_table, QUICK),
     "table-stations": (stations, {"time": "step", "place": ["x", "y"], **QUICK}),
     "table-low": (small_table, {"missing": "low", **QUICK}),
@@ -359,6 +371,8 @@ def _route(kind):
     """Small data takes a route that only other data would."""
     if "low-rank" in kind:
         return mock.patch.dict("kernfill.learners.registry._MOST_EXACT_WORK", quick=0, normal=0)
+    if "further" in kind:
+        return mock.patch.dict(_BY_EFFORT, quick=replace(_BY_EFFORT["quick"], rows=60))
     if "panels" in kind:
         return mock.patch("kernfill.learners.wide.fit._MOST_ROWS", 0)
     if "spectral" in kind:

@@ -34,7 +34,11 @@ from kernfill.numerics.parallel import Resources
 
 _MEMORY_A_BYTE, _MEMORY_A_CELL = 15, 100
 """To read, fill and write a table whole: for each byte unpacked, and at least for each cell."""
-_MEMORY_A_SAMPLED_CELL = 400
+_MEMORY_A_RELATED_CELL = 400
+_MEMORY_A_SAMPLED_BYTE, _MEMORY_A_SAMPLED_CELL = 4, 150
+"""A sample of independent rows is held without its text, and the fit takes the rest."""
+_USEFUL_ROWS = 2_000_000
+"""The fit learns little from more, and a larger sample is slow to keep."""
 _LEAST_MEMORY_A_CHUNK_ROW = 20_000
 _CHUNK_ROWS = 100, 100_000
 """Fewer are slow to predict, and more are no faster."""
@@ -71,13 +75,22 @@ class Input:
         reading = reading_as_declared(given_flags.reading(flags), given_flags.types(flags))
         if (related := self._related(reading)) is not None:
             return related
-        sample = sample_rows(self.file, self.chunks(reading), self.most_rows, flags["seed"] or 0)
+        sample = sample_rows(
+            self.file, self.chunks(reading), self._sampled_rows, flags["seed"] or 0
+        )
         no_guess = (*given_flags.listed(flags.get("no_guess")), *_ROLES)
         return given_flags.relation(sample, {**flags, "no_guess": no_guess})
 
     @property
     def most_rows(self) -> int:
         return max(1, self.resources.memory // self._row_memory)
+
+    @property
+    def _sampled_rows(self) -> int:
+        size = self._size
+        assert size is not None
+        whole = max(size.bytes * _MEMORY_A_SAMPLED_BYTE, size.cells * _MEMORY_A_SAMPLED_CELL, 1)
+        return max(self.most_rows, min(self.resources.memory * size.rows // whole, _USEFUL_ROWS))
 
     def chunks(self, reading: ReadOptions) -> Iterator[SourceSheet]:
         rows = self.resources.memory // max(self._row_memory, _LEAST_MEMORY_A_CHUNK_ROW)
@@ -118,7 +131,7 @@ class Input:
     @property
     def _row_memory(self) -> int:
         assert self._size is not None
-        return max(1, _memory(self._size, _MEMORY_A_SAMPLED_CELL) // max(self._size.rows, 1))
+        return max(1, _memory(self._size, _MEMORY_A_RELATED_CELL) // max(self._size.rows, 1))
 
 
 def fill(source: Input, output: str, model: api.Model | None) -> None:

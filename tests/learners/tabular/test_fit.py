@@ -1,6 +1,7 @@
 """The table learner as a whole, on generated tables."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from kernfill.data.table import Table
 from kernfill.errors import InputError
 from kernfill.kernels import RBF, Linear, Substring
 from kernfill.learners.settings import Settings
-from kernfill.learners.tabular import fit_table, memory_needed
+from kernfill.learners.tabular import fit_table, memory_needed, workload
 from kernfill.numerics.parallel import Resources
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -250,6 +251,25 @@ def test_a_small_budget_fits_a_sample_that_covers_every_column():
     assert len(fitted.predictor.codes) < 600
     assert np.isfinite(filled(fitted, table)).all()
     assert all((~np.isnan(codes[own.rows, at])).all() for at, own in enumerate(fitted.held_out))
+
+
+def test_rows_beyond_the_sample_lower_the_error_and_are_graded_honestly(monkeypatch):
+    truth, quick = curved(20_000), workload._BY_EFFORT["quick"]
+    table, new = table_of(with_gaps(truth), {5: 3}), curved(3000, seed=5)
+    codes, errors = with_gaps(new, seed=6), []
+    for visits in (0, 60_000):
+        monkeypatch.setitem(workload._BY_EFFORT, "quick", replace(quick, rows=200, visits=visits))
+        fitted = fit(table)
+        errors.append(error(new, codes, filled(fitted, table, codes), NUMBERS))
+    assert errors[1] < 0.95 * errors[0]
+    reported = [
+        np.std(own.estimate.scores[:, 0] - truth[own.rows, column]) / truth[:, column].std()
+        for column, own in enumerate(fitted.held_out[NUMBERS])
+    ]
+    assert np.mean(reported) == pytest.approx(errors[1], rel=0.15)
+    assert_same_alone(fitted, codes, range(5))
+    wild = np.array([[1e300, np.nan, -1e300, np.nan, 0, np.nan]])
+    assert np.isfinite(filled(fitted, table, wild)).all()
 
 
 def test_a_table_without_gaps_fills_later_rows_in_any_pattern():

@@ -20,6 +20,7 @@ from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.blend import Blend, fit_blend
 from kernfill.learners.tabular.coding import ColumnCoding, LabelCoding
 from kernfill.learners.tabular.density import as_chances
+from kernfill.learners.tabular.further import FeatureMap
 from kernfill.learners.tabular.leaves import Leaves, by_leaf
 from kernfill.learners.tabular.ridge import Examples, Metric, Ridge, solve_given
 from kernfill.learners.tabular.rows import LeftOutRows, Queries, TrainingRows
@@ -111,6 +112,7 @@ class ColumnModel:
     smoother: Smoother | None
     usual_variance: float
     spread: Spread | None
+    feature_map: FeatureMap | None = None
 
     def prepared(self, training: TrainingRows) -> Prepared:
         features, leaves = self._features(training), self.leaves.slices
@@ -163,6 +165,8 @@ class ColumnModel:
             for ridge, own, predictions in zip(self.ridges, prepared[0], ridges, strict=True):
                 sums = ridge.predict(asked.features[rows], *own[leaf])
                 predictions[rows] = sums + ridge.offsets[leaf]
+        if self.feature_map is not None:
+            extra = [*extra, self.feature_map.predict(training.density.coding, self.column, asked)]
         candidates = gathered(coding, guesses, [*extra, *ridges])
         prior, smoothed = coding.spread_out(self.blend(candidates, variances)), None
         if self.smoother is not None:
@@ -188,7 +192,9 @@ class ColumnFitter:
     work: Workload
     rng: np.random.Generator
 
-    def fit(self, seen: Ints, hidden: Bools, extra: list[Floats]) -> ColumnFit:
+    def fit(
+        self, seen: Ints, hidden: Bools, extra: list[Floats], feature_map: FeatureMap | None
+    ) -> ColumnFit:
         """Learn from the `seen` rows, each of which is also held out.
 
         `hidden` (seen rows by columns) are the cells that are held out along with each. `extra`
@@ -205,11 +211,11 @@ class ColumnFitter:
         hidden = hidden & (settings.kernel is None)
         masked = np.asarray(hidden.any(axis=1))
         asked, (guesses, each, variances) = self.left_out.held_out(column, seen, taught, hidden)
+        if feature_map is not None:
+            extra = [*extra, feature_map.predict(coding, column, asked)]
 
         learnable = keys.shape[1] > 1 and bool(np.ptp(keys[seen, column]) > 0)
-        # Who names the learner, its kernel or its penalty gets kernel ridge alone.
-        named = settings.learner != "auto" or settings.kernel or settings.penalty is not None
-        ridge_only = bool(named) and learnable and len(seen) >= 4
+        ridge_only = self.work.ridge_only and learnable and len(seen) >= 4
         enough = learnable and len(seen) >= _LEAST_ROWS
         mostly_rare = truth.shape[1] == LabelCoding.most_classes and truth[:, -1].mean() > 0.5
         examples = Examples(taught.features, truth, noises, masked, asked.features)
@@ -229,7 +235,9 @@ class ColumnFitter:
             blend, blended = Blend(np.zeros(1), np.eye(len(candidates))[-1:]), candidates[-1]
         fills = taught.features[order][np.isnan(keys[seen])[:, coding.owners]]
         ridges = tuple(ridge for ridge, _ in solved)
-        model = ColumnModel(column, seen, fills, leaves, ridges, blend, None, usual, None)
+        model = ColumnModel(
+            column, seen, fills, leaves, ridges, blend, None, usual, None, feature_map
+        )
 
         graded = np.sort(self.rng.permutation(len(seen))[: max(200, LABEL_SCORES // own.size)])
         at, prior = order[graded], own.spread_out(blended[graded])
@@ -298,8 +306,11 @@ class ColumnFitter:
 
 
 def _trimmed(model: ColumnModel) -> ColumnModel:
-    """Without the rows of its kernels, if the blend turned out to need none."""
+    """Without its feature map, or the rows of its kernels, if the blend turned out to need none."""
     weights, count = model.blend.weights, len(model.ridges)
+    if model.feature_map is not None and not weights[:, -count - 1].any():
+        weights = np.delete(weights, -count - 1, axis=1)
+        model = replace(model, blend=replace(model.blend, weights=weights), feature_map=None)
     if model.smoother is not None or (count and weights[:, -count:].any()):
         return model
     leaves = Leaves(np.zeros((0, 0)), np.zeros(0), np.zeros(1, np.int64))

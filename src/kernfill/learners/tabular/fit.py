@@ -12,13 +12,14 @@ from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.coding import LabelCoding, RowCoding, coding_of, signals
 from kernfill.learners.tabular.column import ColumnFit, ColumnFitter
 from kernfill.learners.tabular.density import Density, fit_member
+from kernfill.learners.tabular.further import FurtherRows
 from kernfill.learners.tabular.predictor import Panel, TableModel, in_space
 from kernfill.learners.tabular.rows import LeftOutRows, TrainingRows
 from kernfill.learners.tabular.wide import OutOfFold, fit_loadings, panels
 from kernfill.learners.tabular.workload import PANEL_COLUMNS, Workload, workload_for
 from kernfill.numerics.parallel import Resources, blas_threads
 
-_ROWS, _MEMBER, _LEVELS, _COLUMN = range(4)
+_ROWS, _MEMBER, _LEVELS, _COLUMN, _FURTHER = range(5)
 """Each use of chance has its own stream, so that the order of the work does not matter."""
 
 
@@ -56,6 +57,9 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
     coded = [RowCoding.of([codings[column] for column in own]) for own in columns]
     rows = [coding.rows(codes[:, own]) for coding, own in zip(coded, columns, strict=True)]
 
+    rest = rng(_FURTHER).permutation(np.delete(np.arange(len(table.codes)), chosen))[: work.further]
+    further = [FurtherRows.of(coded[at], table.codes, rest, own) for at, own in enumerate(columns)]
+
     clusters = {
         (panel, place): found
         for panel, own in enumerate(rows)
@@ -85,7 +89,11 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
         if wide is not None:
             extra.append(codings[column].from_signal(wide.guesses(column, hidden)[seen]))
         fitter = ColumnFitter(left_outs[panel], place, settings, work, random)
-        return fitter.fit(seen, hidden[np.ix_(seen, columns[panel])], extra)
+        hidden, feature_map = hidden[np.ix_(seen, columns[panel])], None
+        # Where rows share a gap, further rows of its set would tell what no real gap can know.
+        if task not in clusters:
+            feature_map = further[panel].learned(place, hidden, work.visits, random)
+        return fitter.fit(seen, hidden, extra, feature_map)
 
     tasks = [(panel, member) for panel in range(len(groups)) for member in range(work.members)]
     bags = resources.spread(member_of, tasks, "Fitting mixtures")

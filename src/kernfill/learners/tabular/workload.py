@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from kernfill.data.table import Table
 from kernfill.learners.settings import Settings
 from kernfill.numerics.solvers.mixture import Level
@@ -20,7 +22,7 @@ _LEAST_ROWS, _LEAST_LEAF = 500, 256  # below these, little memory is saved and m
 @dataclass(frozen=True)
 class Workload:
     rows: int
-    """The most rows that the fit uses."""
+    """The most rows in the sample that the three passes use."""
     members: int
     """The mixtures in a bag."""
     components: tuple[int, ...]
@@ -31,6 +33,12 @@ class Workload:
     batch: int
     """The rows in one step of learning a metric."""
     steps: int
+    visits: int = 0
+    """The most steps of one row that train a feature map on the rows beyond `rows`."""
+    further: int = 0
+    """How many of those rows are used."""
+    ridge_only: bool = False
+    """Who names the learner, its kernel or its penalty gets kernel ridge alone."""
 
     @property
     def folds(self) -> int:
@@ -46,9 +54,9 @@ class Workload:
 
 
 _BY_EFFORT = {
-    "quick": Workload(20_000, 8, (8, 48), 5, 512, 1, 128, 12),
-    "normal": Workload(50_000, 16, (4, 16, 48, 144), 6, 2048, 1, 256, 24),
-    "thorough": Workload(200_000, 48, (4, 16, 48, 144, 432), 8, 4096, 2, 384, 40),
+    "quick": Workload(20_000, 8, (8, 48), 5, 512, 1, 128, 12, 500_000),
+    "normal": Workload(50_000, 16, (4, 16, 48, 144), 6, 2048, 1, 256, 24, 2_000_000),
+    "thorough": Workload(200_000, 48, (4, 16, 48, 144, 432), 8, 4096, 2, 384, 40, 12_000_000),
 }
 
 
@@ -61,18 +69,25 @@ def workload_for(table: Table, settings: Settings, budget: int) -> tuple[Workloa
     work = replace(work, rows=min(work.rows, len(table.codes)))
     if settings.kernel is not None or settings.penalty is not None:
         work = replace(work, ridges=1)
+    if settings.learner != "auto" or settings.kernel is not None or settings.penalty is not None:
+        work = replace(work, ridge_only=True, visits=0)
+    gap_share = float(np.isnan(table.codes[:: 1 + len(table.codes) // 1000]).mean())
     sizes = [len(space.labels) if space.labelled else 1 for space in table.spaces]
     while True:
         shaped = _shaped(work, numbers=sizes.count(1))
         solve = min(shaped.leaf, shaped.rows) ** 2 * (14 if settings.kernel is None else 56)
-        kept, working = _bytes(shaped, len(table.codes), sizes)
+        kept, working = _bytes(shaped, len(table.codes), sizes, gap_share)
         too_large = kept + working + solve > budget
         if too_large and shaped.leaf > _LEAST_LEAF and 4 * solve > budget:
             work = replace(work, leaf=work.leaf // 2)
         elif too_large and work.rows > _LEAST_ROWS:
             work = replace(work, rows=max(_LEAST_ROWS, work.rows * 2 // 3))
         else:
-            return shaped, kept + working + solve, working + solve
+            break
+    # Further rows may take half of what is left, and more columns at once the rest.
+    needed, a_row = kept + working + solve, 24 + 8 * len(sizes) * (1 + (len(sizes) > PANEL_COLUMNS))
+    further = min(len(table.codes) - work.rows, work.visits, max(budget - needed, 0) // (2 * a_row))
+    return replace(shaped, further=further), needed + further * a_row, working + solve
 
 
 def memory_needed(table: Table, settings: Settings, budget: int) -> int:
@@ -90,7 +105,7 @@ def _shaped(work: Workload, numbers: int) -> Workload:
     return replace(work, members=max(4, work.members // 2)) if numbers > _MANY_NUMBERS else work
 
 
-def _bytes(work: Workload, rows: int, sizes: list[int]) -> tuple[int, int]:
+def _bytes(work: Workload, rows: int, sizes: list[int], gap_share: float) -> tuple[int, int]:
     """What a fit keeps, and what a column needs besides its solve. `sizes` count the labels."""
     columns, width = len(sizes), min(len(sizes), PANEL_COLUMNS)
     features = sum(sorted(min(size, 64) for size in sizes)[-PANEL_COLUMNS:])  # of the widest panel
@@ -98,8 +113,10 @@ def _bytes(work: Workload, rows: int, sizes: list[int]) -> tuple[int, int]:
     mixtures = 8 * work.members * components * (width**2 // 2 + features) * -(-columns // 40)
     # Each column keeps its own fills of the gaps in its rows, and its held-out scores.
     fills = 2 * work.rows * features * columns
+    # While it is fitted, it also has the first pass's answers without each of its cells.
+    left_out = int(4 * work.rows * (gap_share * features + 30) * columns)
     scores = [min(LABEL_SCORES, work.rows * size) for size in sizes]
     # The table itself, the coded rows of the fit, and the likeness and influence of the columns.
     shared = (8 * rows + 40 * work.rows + 24 * columns) * columns
     working = 64 * work.rows * features + 32 * max(scores)
-    return shared + mixtures + fills + 12 * sum(scores), working
+    return shared + mixtures + fills + left_out + 12 * sum(scores), working

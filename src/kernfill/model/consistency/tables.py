@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from kernfill.data.spaces import Space
     from kernfill.learners.max_margin.table_learners import ColumnLearners, RowKernels, RowLearners
     from kernfill.learners.max_margin.values import Centring
-    from kernfill.learners.tabular.coding import LabelCoding, NumberCoding
+    from kernfill.learners.tabular.coding import LabelCoding, NumberCoding, RowCoding
     from kernfill.learners.tabular.column import ColumnModel
     from kernfill.learners.tabular.density import Density
+    from kernfill.learners.tabular.further import FeatureMap
     from kernfill.learners.tabular.leaves import Leaves
     from kernfill.learners.tabular.predictor import Panel, TableModel
 
@@ -102,7 +103,10 @@ def _column(model: ColumnModel, panel: Panel, unknown: Ints, wide: bool) -> None
     require(model.column >= 0, rows or not (model.ridges or model.smoother))
     floats(model.fills, unknown[model.rows].sum())
     require(not len(leaves.directions) or leaves.directions.shape[1] == features)
-    floats(model.blend.weights, vectors(model.blend.knots), 1 + bags + wide + len(model.ridges))
+    candidates = 1 + bags + wide + (model.feature_map is not None) + len(model.ridges)
+    floats(model.blend.weights, vectors(model.blend.knots), candidates)
+    if model.feature_map is not None:
+        _feature_map(model.feature_map, coding, outputs)
     for ridge in model.ridges:
         kept = indices(ridge.kept, ANY, below=features)
         shape = (kept,) if ridge.weights.ndim == 1 else (kept, ANY)
@@ -114,6 +118,18 @@ def _column(model: ColumnModel, panel: Panel, unknown: Ints, wide: bool) -> None
         floats(model.smoother.gate, 3)
     if model.spread is not None:
         floats(model.spread.weights, bags + (2 if model.smoother is None else 5))
+
+
+def _feature_map(own: FeatureMap, coding: RowCoding, outputs: int) -> None:
+    from kernfill.numerics.solvers.feature_map import UNITS, input_starts
+
+    shaped(own.starts, "i", len(coding.columns) + 1)
+    rows, _ = floats(own.weights, ANY, UNITS)
+    require(((own.starts >= 0) & (own.starts <= rows)).all(), outputs <= UNITS)
+    ranks = np.diff(own.starts)[len(coding.numbers) :] - 1
+    require(
+        (ranks > 0).all(), (own.starts == input_starts(len(coding.numbers), ranks.tolist())).all()
+    )
 
 
 @checks("margin.centring")
