@@ -102,6 +102,9 @@ class Cells:
         return np.append(values, np.array(elsewhere, values.dtype))[self.codes]
 
     def ids(self) -> Ids:
+        if set(map(type, self.originals)) == {int} and self.counts.all():  # each is its own name
+            names = tuple(map(str, self.originals))
+            return Ids(self.codes.astype(np.int32), names, tuple(self.originals))
         positions: dict[str, int] = {}
         originals: list[Hashable] = []
         recoded = np.full(len(self.originals), -1, np.int32)

@@ -15,7 +15,7 @@ from kernfill.learners.low_rank.posterior import Likelihood, Posteriors, Prior
 from kernfill.learners.low_rank.sweeps import SolvedAxis
 from kernfill.learners.low_rank.tiles import TILE_ROWS, Targets
 from kernfill.numerics.linalg.moments import Packing, add_moments
-from kernfill.numerics.parallel import Resources
+from kernfill.numerics.parallel import Resources, batches
 from kernfill.storable import stored
 
 _SAMPLE_ENTITIES = 50_000
@@ -42,7 +42,8 @@ class Factor:
         """From arrays without the last row."""
         posteriors, metric, second = solved
         vectors, seen = posteriors.vectors, np.flatnonzero(counts)
-        outer = (vectors.T * (counts / max(counts.sum(), 1))) @ vectors
+        weights, pieces = counts / max(counts.sum(), 1), batches(len(counts), _SAMPLE_ENTITIES)
+        outer = sum((vectors[at].T * weights[at]) @ vectors[at] for at in pieces)
         sizes, directions = np.linalg.eigh(second - outer)
         covariance = directions * np.maximum(sizes, 0) @ directions.T
         some = seen[:: 1 + len(seen) // _SAMPLE_ENTITIES]
