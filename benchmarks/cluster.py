@@ -66,10 +66,14 @@ def peak():
 
 def on_a_cluster(folder, kills):
     """The command's seconds, and the peaks of its process, the scheduler and the workers."""
+    import dask
     from distributed import Client, LocalCluster
 
     loopback = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     with (
+        # Or the worker that replaces a killed one is retired.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,
@@ -78,6 +82,7 @@ def on_a_cluster(folder, kills):
             scheduler_kwargs=loopback,
             worker_dashboard_address=None,
             memory_limit=0,
+            silence_logs=40,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
