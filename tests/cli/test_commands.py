@@ -161,7 +161,7 @@ def test_evaluate_prints_a_table_and_draws_the_curve(run):
 
 
 def test_a_file_too_large_for_the_memory_streams_through(run):
-    survey(3000)[1].round(2).assign(note="x" * 80).to_csv("tall.csv", index=False)
+    survey(7000)[1].round(2).assign(note="x" * 80).to_csv("tall.csv", index=False)
     assert "a sample of" in run("fit tall.csv --memory 4MB --effort quick --ignore note").err
     run("fill tall.csv --model tall.kf -o whole.csv --cells whole-cells.csv")
     run("fill tall.csv --memory 4MB --effort quick --ignore note --cells cells.csv")
