@@ -89,9 +89,11 @@ class Distributions:
     def _error(self, level: Ints) -> Floats:
         table = self.errors.quantiles
         left = self.position.astype(np.intp)
-        start = table[left, level]
-        end = table[np.minimum(left + 1, len(table) - 1), level]
-        return start + (self.position - left) * (end - start)
+        rises = np.zeros_like(table)
+        rises[:-1] = table[1:] - table[:-1]
+        # One flat index is several times faster than a pair that must broadcast.
+        at = left * table.shape[1] + level
+        return table.take(at) + (self.position - left) * rises.take(at)
 
     def _smooth_quantile(self, chance: Floats) -> Floats:
         inside = np.clip(chance, 1e-12, 1 - 1e-12)
