@@ -83,11 +83,13 @@ def test_a_new_fact_between_known_nodes_counts():
 def test_item_scores_are_each_items_ridge_regression_on_the_others():
     seen = communities(20, 1, shared=False)[..., 0] | np.eye(20, dtype=bool)
     observed = facts(np.argwhere(seen), (20, 20))
-    models = ItemModels(observed, HistoryRecipe(0, False, False, ridges=(3.0,)))
+    models = ItemModels(observed, HistoryRecipe(0, False, False, ridges=(3.0,), dropouts=(0.5,)))
     found = models.features(models.histories(observed), np.argwhere(np.ones((20, 20))))[0]
     for item, scores in enumerate(np.sinh(found).reshape(20, 20).T * 50 / 21):
         rest = np.delete(seen, item, axis=1).astype(float)
-        weights = np.linalg.solve(rest.T @ rest + 3 * np.eye(19), rest.T @ seen[:, item])
+        weights = np.linalg.solve(
+            rest.T @ rest + np.diag(3 + 0.5 * rest.sum(0)), rest.T @ seen[:, item]
+        )
         np.testing.assert_allclose(scores, rest @ weights / np.sqrt(seen.sum(axis=1)), atol=1e-5)
 
 

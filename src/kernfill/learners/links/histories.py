@@ -4,7 +4,9 @@ So they serve a new user, or a known one's new facts, with nothing solved again.
 weighted sum over the history of one of these matrices' entries for the item in question:
 
 - EASE (Steck, 2019), the ridge regression of each item on the others: B minimises
-  ‖X − XB‖² + ridge · ‖B‖² with a zero diagonal, where X is users by items;
+  ‖X − XB‖² + Σ_i (ridge + dropout · n_i) ‖B_i‖² with a zero diagonal, where X is users by items
+  and n_i counts item i's users. That is the expected loss if a history shows each of its facts
+  with chance 1 / (1 + dropout), so a high dropout suits a history that is mostly unknown;
 - with times, how often two items come close together in a history.
 
 The weights are even, or fall with a fact's age, or grow with how often it is listed. They have
@@ -42,8 +44,9 @@ class HistoryRecipe:
     counted: bool
     most_items: int = 3000
     """Only the commonest are regressed on one another, which costs the cube of their number."""
-    ridges: tuple[float, ...] = 200.0, 1500.0
-    """A low one suits a small log and a long history, and a high one the reverse."""
+    ridges: tuple[float, ...] = 200.0, 400.0
+    dropouts: tuple[float, ...] = 1.0, 8.0
+    """In pairs. Low ones suit a long history, and high ones a short one."""
     half_lives: tuple[float, ...] = 2.0, 8.0
     """In facts: the one follows a sitting, the other a taste that drifts."""
     window: int = 20
@@ -72,8 +75,8 @@ class ItemModels:
         shape = facts.shape[recipe.owner], size + 1
         seen = sparse.csr_array((np.ones(len(facts), "f4"), (users, self._slots[items])), shape)
         gram = (seen.T @ seen).toarray()[:size, :size]
-        for at, ridge in enumerate(recipe.ridges):
-            inverse = np.linalg.inv(gram + ridge * np.eye(size, dtype=np.float32))
+        for at, (ridge, dropout) in enumerate(zip(recipe.ridges, recipe.dropouts, strict=True)):
+            inverse = np.linalg.inv(gram + np.diag(ridge + dropout * gram.diagonal()))
             self._matrices[at, :size, :size] = np.eye(size) - inverse / inverse.diagonal()[:, None]
         if recipe.timed:
             age = ages(facts, recipe.owner)
