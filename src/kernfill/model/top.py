@@ -1,8 +1,8 @@
 """The best unobserved cells of each entity, found without ever holding the whole grid.
 
 A predictor may offer two short cuts. With two axes, `score_grid(axis, entities, resources)` gives
-whole rows of scores. Where `shortlists(axis, count)`, `shortlist(axis, entity, count)` gives the
-only cells of an entity that are worth scoring, or None.
+whole rows of scores. Where `shortlists(axis, count)`, `shortlist(axis, entities, count)` gives for
+each entity the only cells that are worth scoring, or None.
 """
 
 import math
@@ -123,13 +123,20 @@ class _Search:
 
     def _best_listed(self, entities: Ints) -> Ints:
         """Like `_best`, among each entity's shortlist. All the lists are scored at once."""
-        lists = []
-        for entity in entities:
-            index = self.predictor.shortlist(self.axis, entity, self.count)  # type: ignore[attr-defined]
-            numbers = np.sort(self._numbers(self._best(entity[None]) if index is None else index))
-            lists.append(numbers[self._unobserved(entity[None], numbers)[0]])
+        offered = self.predictor.shortlist(self.axis, entities, self.count)  # type: ignore[attr-defined]
+        lists = [
+            self._best(entity[None]) if index is None else index
+            for entity, index in zip(entities, offered, strict=True)
+        ]
+        total, (starts, seen) = math.prod(self.other_shape), self.seen
         lines = np.repeat(np.arange(len(entities)), [len(own) for own in lists])
-        index = self._index(entities[lines], np.concatenate(lists))
+        keys = np.sort(lines * total + self._numbers(np.vstack(lists)))
+        known = [
+            at * total + seen[starts[one] : starts[one + 1]] for at, one in enumerate(entities)
+        ]
+        fresh = positions_in(np.sort(np.concatenate(known)), keys) < 0
+        lines, numbers = np.divmod(keys[fresh & (np.diff(keys, prepend=-1) > 0)], total)
+        index = self._index(entities[lines], numbers)
         merit = self._scored(index)
         order = np.lexsort((-merit, lines))
         ranks = np.arange(len(lines)) - np.searchsorted(lines, lines)

@@ -11,7 +11,8 @@ from kernfill.data.histories import time_column
 from kernfill.data.observations import Observations
 from kernfill.errors import InputError, KernfillWarning
 from kernfill.learners.base import Estimate, RelationFit, Source
-from kernfill.learners.links.predictor import NetworkPredictor
+from kernfill.learners.links.graph.training import train_graph
+from kernfill.learners.links.predictor import NetworkPredictor, Scorer
 from kernfill.learners.links.recipe import budget_for, recipe_for, suits_grid
 from kernfill.learners.links.scorer import train
 from kernfill.learners.links.stack import Stack, as_scores
@@ -43,23 +44,32 @@ def fit_relation(
         )
     stack = Stack(observed)
     recipe = recipe_for(stack, settings, resources.memory)
-    budget = budget_for(stack, settings, recipe)
     _warn_of_unused(observed, settings, recipe.on_grid)
-    scorer, influence = train(stack, recipe, budget, settings.seed, resources, "Fitting")
-    nothing = observed.subset(np.arange(0))
-    tested, validation = observed.cells[held_out], None
-    chances = np.full((len(tested), observed.space.size // 2), 0.5)
-    source = np.full(len(tested), Source.BASELINE, dtype=np.int8)
-    estimate = Estimate(as_scores(chances), source, chances[:, 0])
-    # This fit comes second, since its features stay in memory until it has been graded.
-    if held_out.any() and not held_out.all():
-        brief = replace(budget, episodes=-(-budget.episodes // 2), ones=budget.ones // 2)
-        brief = replace(brief, serves_histories=False)
-        trained = Stack(observed.subset(~held_out))
-        partial, _ = train(trained, recipe, brief, settings.seed, resources, "Validating")
-        validation = NetworkPredictor(partial, None, nothing)
-        estimate = validation.estimate(tested, resources)
+    trained = Stack(observed.subset(~held_out)) if held_out.any() and not held_out.all() else None
+    scorer: Scorer
+    partial: Scorer | None = None
+    if recipe.graph is not None:
+        scorer, partial, influence = train_graph(
+            stack, trained or stack, recipe, settings, resources
+        )
+    else:
+        budget = budget_for(stack, settings, recipe)
+        scorer, influence = train(stack, recipe, budget, settings.seed, resources, "Fitting")
+        # This fit comes second, since its features stay in memory until it has been graded.
+        if trained is not None:
+            brief = replace(budget, episodes=-(-budget.episodes // 2), ones=budget.ones // 2)
+            brief = replace(brief, serves_histories=False)
+            partial, _ = train(trained, recipe, brief, settings.seed, resources, "Validating")
+    nothing, tested = observed.subset(np.arange(0)), observed.cells[held_out]
     predictor = NetworkPredictor(scorer, None, nothing)
+    if partial is None or trained is None:
+        chances = np.full((len(tested), observed.space.size // 2), 0.5)
+        source = np.full(len(tested), Source.BASELINE, dtype=np.int8)
+        return RelationFit(
+            predictor, Estimate(as_scores(chances), source, chances[:, 0]), influence
+        )
+    validation = NetworkPredictor(partial, None, nothing)
+    estimate = validation.estimate(tested, resources)
     return RelationFit(predictor, estimate, influence, validation=validation)
 
 

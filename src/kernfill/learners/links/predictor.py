@@ -13,6 +13,7 @@ from kernfill.data.indices import in_listed_order, positions_among
 from kernfill.data.observations import Cells, Observations
 from kernfill.learners.base import Estimate, Source
 from kernfill.learners.links.candidates import Possible
+from kernfill.learners.links.graph.scorer import GraphScorer
 from kernfill.learners.links.histories import Histories
 from kernfill.learners.links.scorer import LinkScorer
 from kernfill.learners.links.side import ENTITIES_PER_BLOCK, SideKernel
@@ -22,6 +23,7 @@ from kernfill.numerics.linalg.subspace import leading_factor
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
 
+Scorer = LinkScorer | GraphScorer
 Chances = Callable[[Ints], Floats]
 """For cells of known entities (cells by axes), the probability of each part (cells by parts)."""
 _CELLS_PER_BLOCK = 250_000
@@ -39,7 +41,7 @@ class Neighbours:
     that the neighbours give; 0 where there are none.
     """
 
-    def __init__(self, scorer: LinkScorer, added: Observations, axis: int, holds: Chances) -> None:
+    def __init__(self, scorer: Scorer, added: Observations, axis: int, holds: Chances) -> None:
         stack, side, entities = scorer.stack, scorer.side_kernels[axis], added.entities(axis)
         index, new = added.cells.index, stack.new(added.cells.index)
         # A cell tells of its owner, an entity of this axis, if all its other entities are known.
@@ -110,7 +112,7 @@ class _Grown(NamedTuple):
 @stored("network.predictor")
 @dataclass(frozen=True, eq=False)
 class NetworkPredictor:
-    scorer: LinkScorer
+    scorer: Scorer
     calibration: Calibration | None
     """Without it, a list of facts gets the probability that a cell is listed, not that it holds."""
     added: Observations
@@ -160,7 +162,7 @@ class NetworkPredictor:
         cells = np.arange(places.shape[1])
         hidden = replace(links, places=places, values=np.ones(len(cells)), cell=cells)
         rng = np.random.default_rng(scorer.seed)
-        false, weights = scorer.first_stage.negatives(hidden, count, rng)
+        false, weights = scorer.negatives(hidden, count, rng)
         return scorer.log_odds(places, resources), scorer.log_odds(false, resources), weights, share
 
     def folded_in(self, more: Observations, resources: Resources) -> "NetworkPredictor":
@@ -168,7 +170,8 @@ class NetworkPredictor:
         instead answered for by their histories, so that one user costs one user's work."""
         scorer, stack = self.scorer, self.scorer.stack
         placed = (stack.places(more.cells.index)[:, :: stack.parts] >= 0).all(axis=0)
-        joining = placed & self._possible(more.cells.index) & (scorer.history_logistic is None)
+        by_history = isinstance(scorer, LinkScorer) and scorer.history_logistic is not None
+        joining = placed & self._possible(more.cells.index) & (not by_history)
         if joining.any():
             cells = replace(more.subset(joining), entity_sets=scorer.observed.entity_sets)
             scorer = replace(scorer, observed=scorer.observed.joined(cells))
@@ -196,19 +199,33 @@ class NetworkPredictor:
         cells = stack.size // len(stack.members[axis])
         return cells >= _LEAST_SAVING * _shortlisted(count)
 
-    def shortlist(self, axis: int, entity: int, count: int) -> Ints | None:
-        """The index of the cells that may be among the entity's best `count`; None for all."""
-        stack = self.scorer.stack
+    def shortlist(self, axis: int, entities: Ints, count: int) -> list[Ints | None]:
+        """For each entity, the index of the cells that may be among its best `count`, some perhaps
+        twice; None for all its cells."""
+        scorer, stack, each = self.scorer, self.scorer.stack, _shortlisted(count)
+        ends = stack.number(axis, entities)
+        lists: list[Ints]
+        if isinstance(scorer, GraphScorer):
+            position, places = scorer.search.best(
+                stack.pair.index(axis), ends[ends >= 0], each // 2
+            )
+            order = np.argsort(position, kind="stable")
+            cuts = np.searchsorted(position[order], np.arange(1, np.sum(ends >= 0)))
+            lists = np.split(stack.index(places[:, order]), cuts)
+        else:
+            lists = [self._nominated(scorer, axis, one, each) for one in entities[ends >= 0]]
+        found = iter(lists)
+        return [next(found) if end >= 0 else None for end in ends]
+
+    def _nominated(self, scorer: LinkScorer, axis: int, entity: int, each: int) -> Ints:
+        stack, stage = scorer.stack, scorer.first_stage
         (end,) = stack.number(axis, np.array([entity]))
-        if end < 0:
-            return None
-        stage, each = self.scorer.first_stage, _shortlisted(count)
         index = stack.index(stage.search.best(stack.pair.index(axis), end, each))
         if stage.items is None or axis != stage.items.recipe.owner:
             return index
         grown = self._grown is not None and self._grown.counts[entity] > 0
         histories = self._grown.histories if self._grown and grown else stage.histories
-        return np.unique(np.vstack([index, stage.items.best(histories, entity, each)]), axis=0)
+        return np.vstack([index, stage.items.best(histories, entity, each)])
 
     @cached_property
     def _possible(self) -> Possible:
@@ -222,7 +239,7 @@ class NetworkPredictor:
         brought = self.added.subset(~self.scorer.stack.new(self.added.cells.index)[:, 1 - owner])
         counts = np.bincount(brought.cells.index[:, owner], minlength=brought.shape[owner] + 1)
         facts = fitted.subset(counts[fitted.cells.index[:, owner]] > 0).joined(brought)
-        assert self.scorer.first_stage.items is not None
+        assert isinstance(self.scorer, LinkScorer) and self.scorer.first_stage.items is not None
         return _Grown(owner, counts, self.scorer.first_stage.items.histories(facts))
 
     @cached_property
@@ -274,7 +291,7 @@ class NetworkPredictor:
             chances[~stack.new(index).any(axis=1)] *= self.calibration.idle
         scored = (places >= 0).all(axis=0) & links.possible(places)
         own = np.zeros(len(scored), dtype=bool)
-        if (grown := self._grown) is not None:
+        if (grown := self._grown) is not None and isinstance(self.scorer, LinkScorer):
             own = (grown.counts[index[:, grown.axis]] > 0) & (places[2 - grown.axis] >= 0)
             chances[own] = self.scorer.history_chances(grown.histories, index[own])
         modelled = scored & ~own

@@ -36,6 +36,24 @@ _MOST_GRID_CELLS, _MOST_GRID_OPERATIONS = 16_000_000, 1.5e12
 _MOST_PATH_STEPS, _MOST_PATHS_PER_CELL = 2e9, 200
 
 
+@stored("network.graph_recipe")
+@dataclass(frozen=True)
+class GraphRecipe:
+    most_cost: int
+    """Of a path: see `linalg.walks`. The time to follow them all grows with it."""
+    longest: int = 5
+    path_prior: float = 10.0
+    trait_prior: float = 3.0
+    """Cases that shrink the confidence of a rule on paths, and of one between traits."""
+    least_returned: float = 0.5
+    """A layer with more of its links returned is walked as undirected: far fewer paths."""
+    most_products: int = 300_000_000
+    """To count the traits that go together. With fewer, more hubs are left out."""
+    most_kinds: int = 1000
+    kind_ridge: float = 10.0
+    """Of the regression of the commonest kinds of link on one another, which costs their cube."""
+
+
 @stored("network.recipe")
 @dataclass(frozen=True, eq=False)
 class Recipe:
@@ -63,6 +81,8 @@ class Recipe:
     side_rank: int = 32
     histories: HistoryRecipe | None = None
     """For a log of users and items."""
+    graph: GraphRecipe | None = None
+    """For a large graph, whose stages are those of `links.graph`."""
 
 
 def about(topic: str, *values: Floats) -> Features:
@@ -97,6 +117,32 @@ _BUDGETS = {
 _RANKS = {"quick": 48, "normal": 96, "thorough": 192}
 
 
+@dataclass(frozen=True)
+class GraphBudget:
+    """The work on a large graph. More of each ranks better, and takes longer."""
+
+    rank: int
+    passes: tuple[int, int, int]
+    """Of the low-rank model: before the second stage, before grading, and on all facts."""
+    path_work: float
+    """The most paths of one length, in a walk from every node."""
+    hidden: int
+    rivals: int
+    """The most facts that the second stage learns to rank, and the rivals of each at each end."""
+    units: int
+    sweeps: int
+    """The size of the second stage, and its passes over those facts."""
+
+
+GRAPH_BUDGETS = {
+    "quick": GraphBudget(16, (3, 1, 1), 3e7, 8_000, 16, 32, 4),
+    "normal": GraphBudget(48, (6, 2, 3), 2.5e8, 25_000, 24, 64, 6),
+    "thorough": GraphBudget(128, (20, 5, 8), 2e9, 50_000, 40, 128, 12),
+}
+_FEWEST_GRAPH_FACTS = 20_000  # the second stage learns from one tenth, and needs thousands
+_PATH_COSTS = 30, 400
+
+
 def recipe_for(stack: Stack, settings: Settings, memory: float) -> Recipe:
     rank, ridge = _RANKS[settings.effort], 1 / (settings.penalty or 1.0)
     on_grid = suits_grid(stack) and (
@@ -104,7 +150,21 @@ def recipe_for(stack: Stack, settings: Settings, memory: float) -> Recipe:
     )
     paths = stack.shared and _affords_paths(stack, on_grid)
     histories = HistoryRecipe.of(stack.observed) if is_log(stack.observed) else None
-    return Recipe(on_grid, paths, rank, settings.kernel, ridge, histories=histories)
+    graph = None if on_grid else _graph_recipe(stack, GRAPH_BUDGETS[settings.effort], memory)
+    return Recipe(on_grid, paths, rank, settings.kernel, ridge, histories=histories, graph=graph)
+
+
+def _graph_recipe(stack: Stack, budget: GraphBudget, memory: float) -> GraphRecipe | None:
+    if not stack.shared or len(stack.observed) < _FEWEST_GRAPH_FACTS:
+        return None
+    (layers, nodes, _), ones = stack.shape, stack.links.ones
+    degrees = np.bincount(ones[1:].ravel()).astype(float)
+    # Beside the low-rank route's arrays: rules on traits and on paths, examples, and their search.
+    more = 2 * min(degrees @ degrees, GraphRecipe.most_products) + min(1500 * ones.shape[1], 4e8)
+    more += 800 * min(ones.shape[1] / 10, budget.hidden) * budget.rivals + 100 * layers * nodes
+    if episode_bytes(stack, False, 2 * budget.rank) + more > memory:
+        return None
+    return GraphRecipe(int(np.clip(budget.path_work / degrees.sum(), *_PATH_COSTS)))
 
 
 def budget_for(stack: Stack, settings: Settings, recipe: Recipe) -> Budget:

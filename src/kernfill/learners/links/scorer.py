@@ -147,6 +147,9 @@ class LinkScorer:
         self._grid[missing] = np.mean([self._computed(one, resources) for one in orders], axis=0)
         return self._grid[keys]
 
+    def negatives(self, hidden: Links, count: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        return self.first_stage.negatives(hidden, count, rng)
+
     def history_chances(self, histories: Histories, index: Ints) -> Floats:
         """That cells of a log hold, whose items are members, by their users' histories alone."""
         items, new = self.first_stage.items, self.stack.new(index).any(axis=1)
@@ -189,7 +192,7 @@ def train(
         return _examples(stage, hidden, budget, np.random.default_rng([seed, episode]))
 
     with blas_threads(1):
-        kernels = _side_kernels(stack, recipe)
+        kernels = fit_side_kernels(stack, recipe)
         sides = side_inputs(stack, kernels, recipe)
         topics, parts = zip(*resources.map(run, range(budget.episodes), task), strict=True)
         examples: list[Any] = [
@@ -203,7 +206,7 @@ def train(
     return LinkScorer(observed, recipe, kernels, logistic, seed, *others), influence
 
 
-def _side_kernels(stack: Stack, recipe: Recipe) -> tuple[SideKernel, ...]:
+def fit_side_kernels(stack: Stack, recipe: Recipe) -> tuple[SideKernel, ...]:
     found = {axis: SideKernel.fit(stack, axis, FEW_REFERENCES) for axis in stack.others}
     for axis in stack.sides:
         most = len(stack.members[axis]) if recipe.on_grid else FEW_REFERENCES

@@ -16,7 +16,7 @@ from kernfill.learners.links.grid import spectrum
 from kernfill.learners.links.recipe import PROFILES, SIDE, Features, Recipe, about, compressed
 from kernfill.learners.links.rules import Rules
 from kernfill.learners.links.side import ENTITIES_PER_BLOCK, SideKernel
-from kernfill.learners.links.stack import Links, Stack
+from kernfill.learners.links.stack import Links, Stack, placed, shares
 from kernfill.numerics.linalg.projections import Projection, prefix_dots
 from kernfill.numerics.linalg.subspace import leading_factor
 
@@ -125,14 +125,14 @@ class CandidateSearch:
         busy = np.exp(rates.of_lines(0)).ravel()
         line_chance = 0.8 * busy / busy.sum() + 0.2 / len(busy)
         lines = np.sort(rng.choice(len(busy), line_count, p=line_chance))
-        popular = _shares(np.exp(rates.within[1][:-1, :-1], dtype=np.float32)) + 1 / columns
+        popular = shares(np.exp(rates.within[1][:-1, :-1], dtype=np.float32)) + 1 / columns
 
         places, weights = [], []
         height = max(1, _SCORES_PER_BLOCK // columns)
         for block in np.split(lines, range(height, line_count, height)):
             layer, row = np.divmod(block, rows)
-            rough = _shares(np.maximum(self.scores.rough(0, layer, row), 0))
-            chances = popular[layer] + rough + _shares(rough * rough)
+            rough = shares(np.maximum(self.scores.rough(0, layer, row), 0))
+            chances = popular[layer] + rough + shares(rough * rough)
             for near in self._nearby(0, row):
                 at = np.repeat(np.arange(len(block)), np.diff(near.indptr))
                 chances[at, near.indices] += near.data / near.sum(axis=1)[at]
@@ -172,8 +172,7 @@ class CandidateSearch:
 
     def _places(self, side: int, end: int, keys: Ints) -> Ints:
         layer, far = np.divmod(keys, self.links.shape[2 - side])
-        own = np.full(len(keys), end)
-        return np.stack([layer, far, own] if side else [layer, own, far])
+        return placed(side, layer, np.full(len(keys), end), far)
 
     @cached_property
     def _most_popular(self) -> list[Ints]:
@@ -191,11 +190,6 @@ class CandidateSearch:
         leaving = neighbours.copy()
         leaving.data /= self.rules.graph.degrees[leaving.indices]
         return neighbours, leaving @ steps
-
-
-def _shares(weights: Floats) -> Floats:
-    weights /= weights.sum(axis=1, keepdims=True) + np.float32(1e-30)
-    return weights
 
 
 def _greatest(values: Floats, count: int) -> Ints:

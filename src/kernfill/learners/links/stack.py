@@ -225,6 +225,17 @@ def incidence(rows: Ints, keys: Ints, height: int) -> sparse.csr_array:
     return sparse.csr_array((entries, (rows, columns)), shape=(height, max(len(distinct), 1)))
 
 
+def placed(side: int, layers: Ints, near: Ints, far: Ints) -> Ints:
+    """The places whose `near` end is the row (side 0) or the column."""
+    return np.stack([layers, far, near] if side else [layers, near, far])
+
+
+def shares(weights: Floats) -> Floats:
+    """Each row divided by its sum, in place."""
+    weights /= weights.sum(axis=1, keepdims=True) + np.float32(1e-30)
+    return weights
+
+
 def as_scores(probabilities: Floats) -> Floats:
     """Cells by parts, as the scores of no and of yes for each part in turn."""
     both = np.stack([1 - probabilities, probabilities], axis=2)

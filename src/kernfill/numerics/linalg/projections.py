@@ -97,6 +97,23 @@ def _two_sided(left: Floats, right: Floats, cores: Floats, places: Ints, ranks: 
 
 
 @compiled
+def trilinear(vectors: Floats, nodes: int, places: Ints) -> Floats:
+    """The score of each place under `solvers.bilinear`, whose `vectors` start with the nodes'."""
+    found = np.empty(places.shape[1], dtype=np.float32)
+    for place in range(len(found)):
+        layer = vectors[nodes + places[0, place]]
+        first, second = vectors[places[1, place]], vectors[places[2, place]]
+        total = np.float32(0)
+        for k in range(len(layer) // 2):
+            real, imaginary = 2 * k, 2 * k + 1
+            even = first[real] * second[real] + first[imaginary] * second[imaginary]
+            odd = first[real] * second[imaginary] - first[imaginary] * second[real]
+            total += layer[real] * even + layer[imaginary] * odd
+        found[place] = total
+    return found
+
+
+@compiled
 def sampled_products(
     weighted: tuple[Ints, Ints, Floats], matrices: Floats, rows: Ints, columns: Ints
 ) -> Floats:
