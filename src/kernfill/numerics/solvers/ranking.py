@@ -148,6 +148,8 @@ def side_by_side(blocks: tuple[Floats, ...], units: Floats) -> Floats:
 
 def evaluate(weights: Weights, features: Floats, groups: Ints) -> Floats:
     """What the network adds to the offset. Unlike BLAS, it rounds a case alike in any company."""
+    if features.shape[1] != len(weights.inputs):  # the compiled loop checks no bounds
+        raise ValueError(f"{features.shape[1]} features for {len(weights.inputs)} inputs")
     return _evaluated(*weights, features, groups)
 
 
