@@ -367,7 +367,7 @@ def fit(
         data: A `Relation`; or a table: a pandas, polars, Arrow or Dask frame, an array or a path.
         types: As for `Relation`, and so are `ignore`, `na`, `not_applicable`, `time`, `group`,
             `place`, `rules` and `missing`.
-        learner: "auto", "least-squares", "mmr" or "mmmvm".
+        learner: "auto", "least-squares", "mixed" (for rows in groups), "mmr" or "mmmvm".
         solver: For the margin learners "coordinate", "frank-wolfe" or "frank-wolfe-line-search";
             for least squares "cholesky" or "conjugate-gradients".
         kernel: Between rows, or between the profiles of entities.

@@ -104,7 +104,7 @@ reading = _group(
 )
 method = _group(
     "Method (otherwise tuned)",
-    ("--learner", "NAME", "auto, least-squares, mmr or mmmvm."),
+    ("--learner", "NAME", "auto, least-squares, mixed, mmr or mmmvm."),
     (
         "--solver",
         "NAME",
