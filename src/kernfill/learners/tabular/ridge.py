@@ -11,7 +11,7 @@ The metric of K = exp(−Σ_f w_f |x_f − x'_f|) and of N = diag(steady + varyi
     log |K + N| + n log y'(K + N)⁻¹y + a prior on the logarithms of w and the noises,
 
 which is the marginal likelihood of a Gaussian process with its amplitude optimised out. Each step
-sees one batch: first rows at random, then a few neighbourhoods, which are as dense as the table.
+sees one batch: first fewer rows at random, then a few neighbourhoods, which are as dense as the table.
 """
 
 from dataclasses import dataclass, replace
@@ -133,12 +133,14 @@ class Metric:
 
             def gradient(logs: Floats) -> Floats:
                 metric = replace(self, logs=logs)
-                if next(steps) >= work.steps // 3 and len(rows) > 1.5 * size:
+                if next(steps) < work.steps // 3:
+                    batch = rng.choice(rows, min(size, work.batch // 2), replace=False)
+                elif len(rows) > 1.5 * size:
                     batch = rows[_neighbourhoods(own, metric.factors, size, rng)]
                 else:
                     batch = rng.choice(rows, size, replace=False)
                 slope = metric.gradient(inputs[batch], centred[batch], examples.variances[batch])
-                return slope + _PRIOR * (logs - start) * size / len(rows)
+                return slope + _PRIOR * (logs - start) * len(batch) / len(rows)
 
             return replace(self, logs=adam(gradient, start, work.steps, _RATE / work.steps))
 

@@ -25,9 +25,10 @@ from kernfill.storable import stored
 _PRIOR = 4.0  # holds a column's weights near those that all share, until many rows say otherwise
 _RATE = 4.0  # about how far a weight can move in all the steps
 _GATE_STEPS = np.array([3.0, 0.3, 1.0])  # a, b and c multiply inputs of unlike ranges
-_GRADIENT_RUNS = 12  # of sixteen neighbours: fewer make a gradient noisier than its batch does
+_GRADIENT_RUNS = 8  # of sixteen neighbours: fewer make a gradient noisier than its batch does
 _TRIAL_GAIN = 0.002  # of the squared error: most columns show less, and stop after the trial
 _LARGE_GAIN = 0.04  # with more, larger batches repay their time
+_MANY_COLUMNS = 24  # past these, batches shrink: a row costs more, and most weights are shared
 _BY_ERROR = 0.7  # of the rows in a batch are drawn by their errors, which drive the gradient
 _LEAST_GAIN = 0.004  # of the squared error: less is not worth the time and the file size
 
@@ -158,11 +159,12 @@ def fit_smoother(
         trust = float(np.clip(np.sum(errors[rows] * moves) / (np.sum(moves**2) + 1e-30), 0, 1))
         return trust, errors[rows] - trust * moves
 
-    first = learned(halves[0], halves[1], batch := work.batch * 3 // 16)
+    many = probes.keys.shape[1] > _MANY_COLUMNS
+    first = learned(halves[0], halves[1], batch := work.batch * (2 if many else 3) // 16)
     gain = 1 - np.sum(trusted(halves[1])[1] ** 2) / (np.sum(errors[halves[1]] ** 2) + 1e-30)
     if gain < _TRIAL_GAIN:
         return None, None
-    if gain > _LARGE_GAIN:
+    if gain > _LARGE_GAIN and not many:
         first = learned(halves[0], halves[1], batch := work.batch // 2)
     second = learned(halves[1], halves[0], batch)
     trust, remaining = trusted(slice(None))

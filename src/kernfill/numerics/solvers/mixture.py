@@ -92,7 +92,13 @@ class _Problem:
         unused = np.arange(count * WIDTH).reshape(count, WIDTH) >= level.components
         seeds = rng.choice(len(numbers), unused.size, replace=unused.size > len(numbers))
         parents, offsets = likeliest(parent.blocks, numbers[seeds], labels[seeds])
-        block, lane = np.divmod(parents, WIDTH)
+        # Siblings share a block, so that a row has weight in few blocks and skips the others.
+        order = np.lexsort((parents, unused.ravel()))
+        seeds, offsets, (block, lane) = (
+            seeds[order],
+            offsets[order],
+            np.divmod(parents[order], WIDTH),
+        )
 
         blocks = aligned(count, self.chances.stop)
         blocks[:] = _into_lanes(parent.blocks[block, :, lane])
