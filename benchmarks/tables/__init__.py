@@ -1,1 +1,1 @@
-"""Error and time on twelve mixed tables, beside the usual imputers."""
+"""Error and time on mixed tables, beside the usual imputers."""

@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.common import HERE, cached, markdown_table, publish
 from benchmarks.tables import ours, protocol
 from benchmarks.tables.peers import PEERS, peer_errors
-from benchmarks.tables.protocol import GAPS, MASKS, TABLES
+from benchmarks.tables.protocol import GAPS, MASKS, NEW_TABLES, TABLES
 
 _FOLDER = "tables-kernfill"
 _MAIN = GAPS[0]
@@ -115,10 +115,42 @@ def _held_out_rows(jobs: int) -> str:
     )
 
 
-def main(jobs: int, resume: bool) -> None:
-    if not resume:
-        for path in (HERE / ".cache" / _FOLDER).glob("*.json"):
-            path.unlink()
+def new_tables(jobs: int) -> str:
+    """The tables that took no part in development, and what unlimited rows might allow on them.
+
+    If the squared error for numbers, or the share of wrong labels, is a floor plus c / rows, then
+    the floor is twice its value on all the rows less its value on half of them.
+    """
+    mask, powers = MASKS[0], np.array([2, 1])
+    best = np.min([[peer_errors(p, name, _MAIN, mask) for name in NEW_TABLES] for p in PEERS], 0)
+    own = np.array([own_errors(name, _MAIN, mask, "normal", jobs)[0] for name in NEW_TABLES])
+    halves = np.array([halves_errors(name, jobs)[0] for name in NEW_TABLES])
+    gain = np.array(geometric_mean(halves / own))
+    ratios = np.array(geometric_mean(own / best))
+    floors = ratios * (2 - gain**powers) ** (1 / powers)
+    figures = np.stack([best, own, own / best], axis=2).reshape(len(NEW_TABLES), -1).tolist()
+    shapes = ["{:,} × {}".format(*protocol.load(name).shape) for name in NEW_TABLES]
+    summaries = {
+        "Geometric mean": [f"**{ratio:.3f}**" for ratio in ratios],
+        "Fitted on half the rows": (ratios * gain).tolist(),
+        "Extrapolated to unlimited rows": floors.tolist(),
+    }
+    parts = ["kernfill", "÷ best"]
+    return markdown_table(
+        ["Table", "Shape", "Numbers: best peer", *parts, "Labels: best peer", *parts],
+        [
+            *([*named, *row] for *named, row in zip(NEW_TABLES, shapes, figures, strict=True)),
+            *([name, *[None] * 3, a, None, None, b] for name, (a, b) in summaries.items()),
+        ],
+    )
+
+
+def forget() -> None:
+    for path in (HERE / ".cache" / _FOLDER).rglob("*.json"):
+        path.unlink()
+
+
+def main(jobs: int) -> None:
     publish("tables-by-table", _by_table(jobs))
     publish("tables-by-kind", _by_kind(jobs))
     publish("tables-held-out-rows", _held_out_rows(jobs))

@@ -7,6 +7,7 @@ import pandas as pd
 
 import kernfill as kf
 from benchmarks.tables import protocol
+from kernfill.numerics.solvers import feature_map
 
 
 def fit(table: pd.DataFrame, hidden: np.ndarray, **options) -> kf.Model:
@@ -50,3 +51,9 @@ def compile_loops() -> None:
     """So that no timing includes compiling, or loading what was compiled."""
     table = protocol.load("penguins")
     fit(table, protocol.hide(protocol.coded(table)[0], "random-20", 0), effort="quick").fill()
+    inputs, starts = (
+        (np.ones((1, 2)), np.ones((1, 2)), np.eye(1, 2)),
+        feature_map.input_starts(2, []),
+    )
+    weights = feature_map.fit_feature_map(inputs, starts, 0, 0, 1, np.random.default_rng(0))
+    feature_map.outputs(weights, inputs, starts, 0)

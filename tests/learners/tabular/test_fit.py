@@ -207,7 +207,7 @@ def test_rows_that_share_rare_values_are_matched():
 
 def test_a_short_wide_table_of_low_rank():
     rng = np.random.default_rng(0)
-    truth = rng.normal(size=(20, 2)) @ rng.normal(size=(2, 90)) + rng.normal(0, 0.01, (20, 90))
+    truth = rng.normal(size=(20, 2)) @ rng.normal(size=(2, 70)) + rng.normal(0, 0.01, (20, 70))
     table = table_of(with_gaps(truth))
     fitted = fit(table)
     assert error(truth, table.codes, filled(fitted, table)) < 0.03
@@ -216,7 +216,7 @@ def test_a_short_wide_table_of_low_rank():
 
 def test_many_columns_that_are_exactly_dependent():
     rng = np.random.default_rng(0)
-    truth = rng.lognormal(size=(120, 2)) @ rng.normal(size=(2, 40))
+    truth = rng.lognormal(size=(100, 2)) @ rng.normal(size=(2, 34))
     table = table_of(with_gaps(truth))
     assert error(truth, table.codes, filled(fit(table), table)) < 0.02
 

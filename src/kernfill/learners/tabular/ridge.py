@@ -11,7 +11,7 @@ The metric of K = exp(−Σ_f w_f |x_f − x'_f|) and of N = diag(steady + varyi
     log |K + N| + n log y'(K + N)⁻¹y + a prior on the logarithms of w and the noises,
 
 which is the marginal likelihood of a Gaussian process with its amplitude optimised out. Each step
-sees one batch: first fewer rows at random, then a few neighbourhoods, which are as dense as the table.
+sees one batch: first a small one at random, then a few neighbourhoods, as dense as the table.
 """
 
 from dataclasses import dataclass, replace
