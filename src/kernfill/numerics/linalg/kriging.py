@@ -60,7 +60,7 @@ class Variogram:
             errors = values[asked] - np.sum(weights * values[near], axis=1)
             size = float(np.mean(errors**2 / variance)) + 1e-12
             # A weak prior: few sites cannot tell a direction, nor a range beyond the map.
-            prior = parameters[1:3] @ parameters[1:3] * 2 + np.sum((parameters - _USUAL) ** 2) / 16
+            prior = np.sum(((parameters - _USUAL) / _USUAL_DEVIATIONS) ** 2)
             return float(np.log(size) + np.log(variance).mean() + prior / len(asked)), size
 
         starts = [_USUAL + np.eye(5)[0] * shift for shift in (-4, -2, -0.5, 1)]
@@ -111,6 +111,8 @@ class Variogram:
 
 _USUAL = np.array([-1.5, 0.0, 0.0, 0.0, -2.0])
 """The log range, two coordinates of the anisotropy, the log odds of `rough` and the log nugget."""
+_USUAL_DEVIATIONS = np.array([4.0, 0.35, 0.35, 4.0, 4.0])
+"""Of the prior. One in the anisotropy makes the longest range twice the shortest."""
 
 
 def _of(parameters: Floats) -> Variogram:
