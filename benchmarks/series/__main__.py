@@ -1,4 +1,4 @@
-"""python -m benchmarks.series [accuracy [TASK ...] | gaps | saits | cost]"""
+"""python -m benchmarks.series [accuracy [TASK ...] | gaps | guess | saits | cost]"""
 
 import argparse
 
@@ -8,6 +8,7 @@ from benchmarks.series import accuracy, cost, gaps
 PARTS = {
     "accuracy": accuracy.table,
     "gaps": gaps.table,
+    "guess": accuracy.guessed_place,
     "cost": cost.table,
     "saits": accuracy.saits,
 }
@@ -21,7 +22,7 @@ def main():
     if options.names:
         print(PARTS[options.part](options.names))
         return
-    for part in [options.part] if options.part else ["accuracy", "gaps", "cost"]:
+    for part in [options.part] if options.part else ["accuracy", "gaps", "guess", "cost"]:
         publish(f"series-{part}", PARTS[part]())
 
 

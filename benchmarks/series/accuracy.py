@@ -1,8 +1,10 @@
 """The published tasks, beside interpolation, a Kalman smoother, kriging and SAITS."""
 
+from dataclasses import replace
+
 from benchmarks.common import cached, markdown_table, timed
 from benchmarks.series import peers
-from benchmarks.series.tasks import TASKS
+from benchmarks.series.tasks import TASKS, housing
 
 _SAITS_TASK, _SAITS_EPOCHS = "etth1-10", 100
 
@@ -31,8 +33,20 @@ def table(names=TASKS):
     return markdown_table(header, map(row, names))
 
 
+def guessed_place():
+    """A plain table whose coordinates are guessed, against the same with the guess switched off."""
+    task = housing()
+    rows = []
+    for name, keys in (("`place=False`", {"place": False}), ("defaults", {})):
+        filled = replace(task, keys=keys).fit().fill()[task.truth.columns]
+        errors = ((filled - task.truth) ** 2).mean() ** 0.5 / task.unit
+        rows.append([name, *errors, errors.mean()])
+    return markdown_table(["", *task.truth.columns, "mean"], rows)
+
+
 def saits():
     task = TASKS[_SAITS_TASK]()
+    replace(task, frame=task.frame[:1200]).fit()  # loads the compiled loops
     methods = {
         "SAITS": lambda: peers.saits(task, _SAITS_EPOCHS),
         "kernfill": lambda: task.fit().fill(),

@@ -10,6 +10,8 @@ from benchmarks.series import peers
 from benchmarks.series.tasks import hiding
 
 _SHARE = 0.1
+_MASKS, _MASKS_OF_SINGLE_CELLS = 4, 2
+"""One mask has some 20 outages a column: too few to tell the true error within a fifth."""
 
 
 @cache
@@ -84,35 +86,42 @@ CASES = {
 }
 
 
-def row(name, seed=0):
+def outcomes(name, seed):
+    """For each hidden cell of one mask: three squared errors, and whether its interval holds it."""
     source, kind = CASES[name]
     frame, columns, keys, size = source()
     frame = frame.reset_index(drop=True)
     task = hiding(frame, columns, kind(frame, columns, size, np.random.default_rng(seed)), keys)
     model = task.fit()
     cells, reported = model.predict(), model.scores.set_index("column")["model"]
-    plain, ratios, honesty, inside = peers.baseline(task), [], [], []
+    plain = peers.baseline(task)
     for column, truth in task.truth.items():
         truth = truth.dropna()
         own = cells[cells.column == column].set_index("row").loc[truth.index + 1]
-        ours, theirs = (
-            np.sqrt(np.mean((np.asarray(guess, float) - truth) ** 2))
-            for guess in (own["mean"], plain.loc[truth.index, column])
+        mean, low, high = own[["mean", "low", "high"]].to_numpy(float).T
+        yield pd.DataFrame(
+            {
+                "column": column,
+                "ours": (mean - truth) ** 2,
+                "theirs": (plain.loc[truth.index, column] - truth) ** 2,
+                "reported": reported[column] ** 2,
+                "inside": (low <= truth) & (truth <= high),
+            }
         )
-        ratios.append(ours / theirs)
-        honesty.append(reported[column] / ours)
-        inside.append((own.low.to_numpy(float) <= truth) & (truth <= own.high.to_numpy(float)))
-    figures = (
-        np.mean(ratios),
-        max(ratios),
-        np.concatenate(inside).mean(),
-        np.exp(np.log(honesty).mean()),
-    )
+
+
+def row(name):
+    masks = _MASKS_OF_SINGLE_CELLS if CASES[name][1] is single else _MASKS
+    cells = pd.concat(own for seed in range(masks) for own in outcomes(name, seed))
+    rmse = cells.groupby("column")[["ours", "theirs", "reported"]].mean() ** 0.5
+    ratios, honesty = rmse.ours / rmse.theirs, rmse.reported / rmse.ours
     line = [
         *name.split(),
-        *(f"{figure:.2f}" for figure in figures[:2]),
-        f"{figures[2]:.1%}",
-        f"{figures[3]:.2f}",
+        f"{ratios.mean():.2f}",
+        f"{ratios.max():.2f}",
+        f"{cells.inside.mean():.1%}",
+        f"{np.exp(np.log(honesty).mean()):.2f}",
+        f"{honesty.min():.2f} to {honesty.max():.2f}",
     ]
     print(*line, flush=True)
     return line
@@ -126,5 +135,6 @@ def table(names=CASES):
         "worst column",
         "Coverage",
         "Reported ÷ true RMSE",
+        "by column",
     ]
     return markdown_table(header, map(row, names))
