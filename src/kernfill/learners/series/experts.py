@@ -15,7 +15,7 @@ from kernfill.arrays import Floats
 from kernfill.data.structure import Structure
 from kernfill.learners.series.across import AcrossFrequencies, AcrossSeries
 from kernfill.learners.series.channels import Channel, unwarped_values
-from kernfill.learners.series.folds import AcrossFolds, FoldedSpectrum
+from kernfill.learners.series.folds import AcrossFolds, Analogues, FoldedSpectrum
 from kernfill.learners.series.layout import Chart, Frame, Layout
 from kernfill.learners.series.plan import Budget
 from kernfill.learners.series.seasons import find_leads, find_periods
@@ -28,6 +28,8 @@ _STRONG_SEASON = 0.25
 """The share of variance in a period's profile from which its cycles are worth comparing."""
 _LEAST_LINES_A_FOLD = 200
 _LEAST_STEPS_FOR_A_SPECTRUM = 100
+_LEAST_STEPS_FOR_ANALOGUES, _MOST_SERIES_FOR_ANALOGUES = 1000, 12
+"""Among more series, the others tell more of an outage than its own surroundings do."""
 _MOST_FOLDED_CELLS = 500_000
 _FEW_SERIES = 4
 
@@ -188,13 +190,15 @@ def fit_experts(
         if "like groups" in chains.links:
             chains.add("time, like groups", "time", lambda _: AcrossFolds(None))
         if "like cycles" in chains.links and values.size <= _MOST_FOLDED_CELLS:
-            zeros = np.array([own.warped(np.array([own.zero])) for own in channels])
-            folded = FoldedSpectrum(periods[0], zeros, budget.spectrum_rounds)
-            chains.add("folded spectrum", None, lambda _: folded)
+            for name, folded in _folded_spectra(periods[0], channels, budget):
+                chains.add(name, None, fitted(folded))
         if frame.clock.even and layout.span >= _LEAST_STEPS_FOR_A_SPECTRUM:
             chains.add(
                 "spectrum", base, fitted(AcrossFrequencies(budget.spectrum_rounds, budget.seed))
             )
+        long = layout.span >= _LEAST_STEPS_FOR_ANALOGUES
+        if frame.clock.even and long and len(values) <= _MOST_SERIES_FOR_ANALOGUES:
+            chains.add("analogues", None, fitted(Analogues(min(periods, default=None))))
     if frame.chart is not None:
         chains.add("place", base, over, causal=frame.stations)
         if frame.clock is None and any(own.power < 1 for own in channels):
@@ -231,6 +235,18 @@ def _second_axes(
     times = len(np.unique(np.rint(layout.time)))
     if groups > 1 and len(layout) > 1.5 * times and times >= 4 * min(groups, 32):
         yield "like groups", lambda _: AcrossFolds(None)
+
+
+def _folded_spectra(
+    period: float, channels: tuple[Channel, ...], budget: Budget
+) -> Iterator[tuple[str, Smoother]]:
+    """A busy day is a multiple of a usual one on the plain scale; noise is even on the warped."""
+    zeros = np.array([own.warped(np.array([own.zero])) for own in channels])
+    rounds = max(budget.spectrum_rounds // 2, 3)
+    yield "folded spectrum", FoldedSpectrum(period, zeros, rounds, by_noise=False)
+    if len(channels) > 1 or channels[0].power < 1:
+        plain = FoldedSpectrum(period, np.zeros_like(zeros), rounds, by_noise=True)
+        yield "unbent folded spectrum", Unbent(plain, channels, True)
 
 
 def _stations(structure: Structure, channels: tuple[Channel, ...]) -> Floats | None:

@@ -54,9 +54,10 @@ def _fit(table: Table, settings: Settings, budget: Budget, resources: Resources)
     values = warped_values(channels, table.codes, layout.order)
     experts = fit_experts(values, layout, frame, table.structure, channels, budget, resources)
     row_model, by_row, influence = None, {}, _influence(table, channels, experts)
+    lone = mostly_lone(wanted, whole)
     if wants_table_learner(table, frame, dependence, budget):
         # Its held-out cells have their neighbours in sight, which flatters it if the gaps have not.
-        unused = [] if mostly_lone(wanted, whole) else key_columns(table)
+        unused = [] if lone else key_columns(table)
         columns = np.setdiff1d(np.arange(len(table.names)), unused)
         own = tabular.fit_table(without_structure(table, columns), settings, resources)
         assert isinstance(own.predictor, TableModel)
@@ -65,7 +66,9 @@ def _fit(table: Table, settings: Settings, budget: Budget, resources: Resources)
         influence[np.ix_(columns, columns)] += own.influence
 
     pattern = Runs.of(gaps, whole) if frame.along_time else Holes.of(gaps, whole)
-    rounds = Rounds(table, layout, channels, values, experts, pattern, spacing, by_row, budget)
+    rounds = Rounds(
+        table, layout, channels, values, experts, pattern, wanted, spacing, by_row, lone, budget
+    )
     gate, past_gate, hidden = rounds.gates(resources)
     graded = {
         column: rounds.graded(cells, column, proportions)

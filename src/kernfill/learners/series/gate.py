@@ -1,14 +1,15 @@
 """The gate: a mixture of experts, whose weights follow the distance to observations and the like.
 
-    fill = centre + scale · (softmax(logits) · candidates + shift)
+    fill = centre + scale · softmax(logits) · candidates
 
-A small perceptron gives the logits and the shift, and a second the size of the error. Both learn
-from hidden cells, once without each fold, so every hidden cell has an estimate that never saw it.
-How long they train is chosen on those folds; with no training the weights are the best constants.
+A small perceptron gives the logits, and a second the size of the error. Both learn from hidden
+cells, once without each fold, so every hidden cell has an estimate that never saw it. How long they
+train is chosen on those folds; with no training the weights are the best constants. A fill never
+leaves the range of its candidates: a free term would memorise the few long outages.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.series.channels import Channel
 from kernfill.learners.series.evidence import KINDS, PLAIN_CANDIDATES, Cases
 from kernfill.numerics.parallel import Resources
-from kernfill.numerics.solvers.perceptron import Gradient, Perceptron, Training
+from kernfill.numerics.solvers.perceptron import Gradient, Perceptron, Training, mixture
 from kernfill.storable import stored
 
 FOLDS = 3
@@ -28,9 +29,9 @@ _BEND, _SKEWED_BEND, _LABEL_BEND = 1.0, 0.6, 10.0
 mean of each gap against the sway of spikes. A skewed series has many; a label needs its mean."""
 _COVERED = 0.87
 """The spread is this quantile of the error's size, near the usual level of intervals."""
-_PLAIN_PRIOR, _PRIOR_CASES = -2.0, 0.3
+_PLAIN_PRIOR, _PRIOR_CASES = -2.0, 2.0
 """Before any evidence, interpolation and the nearest values count for less than an expert."""
-_POOLED_CASES = 0.6
+_POOLED_CASES = 2.0
 """How firmly a series' own constants are held near those of all: noise against bias."""
 _CASES_FOR_CONSTANTS = 6000
 _LEAST_BLOCKS = 6
@@ -51,7 +52,7 @@ class Gate:
     def __call__(self, cases: Cases) -> tuple[Floats, Floats]:
         """Each gap's fill and spread."""
         features = _standardised(cases.features, self.feature_means, self.feature_deviations)
-        moves = [_mixed(net(features, cases.channels), cases.candidates)[0] for net in self.mixers]
+        moves = [mixture(net(features, cases.channels), cases.candidates)[0] for net in self.mixers]
         sizes = [net(features, cases.channels)[:, 0] for net in self.sizers]
         fills = _trusted(cases, cases.centre + cases.scale * np.mean(moves, axis=0), self.trust)
         return fills, _usual_spread(cases) * np.exp(np.mean(sizes, axis=0))
@@ -61,6 +62,7 @@ def fit_gate(
     cases: Cases,
     truth: Floats,
     blocks: Ints,
+    shares: Floats,
     channels: Sequence[Channel],
     most_steps: int,
     seed: int,
@@ -68,7 +70,8 @@ def fit_gate(
 ) -> tuple[Gate, Floats, Floats]:
     """The gate, and the out-of-fold fill and spread of each case.
 
-    Cases of one of `blocks` depend on each other, and share a fold.
+    Cases of one of `blocks` depend on each other, and share a fold. `shares` say how much
+    each case counts.
     """
     means, deviations = np.zeros(cases.features.shape[1]), np.ones(cases.features.shape[1])
     if len(truth):
@@ -79,13 +82,13 @@ def fit_gate(
     def fitted(
         width: int, steps: int, objective: "_Fills | _Sizes"
     ) -> tuple[tuple[Perceptron, ...], Floats]:
-        training = Training(features, cases.channels, width, objective.gradient)
+        training = Training(features, cases.channels, shares, width, objective.gradient)
         return _cross_fitted(
-            training, objective.start, objective.losses, blocks, steps, seed, resources
+            training, objective.starts, objective.losses, blocks, steps, seed, resources
         )
 
-    mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, channels))
-    fills: Floats = cases.centre + cases.scale * _mixed(outputs, cases.candidates)[0]
+    mixers, outputs = fitted(_WIDTH, steps, _Fills.of(cases, truth, shares, channels))
+    fills: Floats = cases.centre + cases.scale * mixture(outputs, cases.candidates)[0]
     trust = _trust(cases, fills, truth, blocks)
     fills, usual = _trusted(cases, fills, trust), _usual_spread(cases)
     sizes = np.log(np.abs(truth - fills) / usual + 0.02).astype(np.float32)
@@ -99,13 +102,16 @@ class _Fills:
 
     series: Ints
     series_count: int
+    shares: Floats
     candidates: Floats
     targets: Floats
     weights: Floats
     squared_bends: Floats
 
     @classmethod
-    def of(cls, cases: Cases, truth: Floats, channels: Sequence[Channel]) -> "_Fills":
+    def of(
+        cls, cases: Cases, truth: Floats, shares: Floats, channels: Sequence[Channel]
+    ) -> "_Fills":
         errors = np.abs(truth - cases.centre)
         counts = np.bincount(cases.channels, minlength=len(channels))
         usual = np.bincount(cases.channels, errors + 0.1 * cases.scale, len(counts)) / np.maximum(
@@ -116,17 +122,19 @@ class _Fills:
             for own in channels
         ]
         bends = (factors * usual)[cases.channels] / cases.scale
-        # Between counting each series by its own errors and by its variance.
-        weights = cases.scale / np.sqrt(usual[cases.channels])
+        # Between counting each case by its own scale, and by the size of its error.
+        weights = np.sqrt(cases.scale / np.sqrt(usual[cases.channels]))
         weights /= weights.sum() / max(len(weights), 1)
         targets = (truth - cases.centre) / cases.scale
         narrow = (
             np.clip(own, -1e12, 1e12).astype(np.float32) for own in (targets, weights, bends**2)
         )
-        return cls(cases.channels, len(channels), np.ascontiguousarray(cases.candidates), *narrow)
+        return cls(
+            cases.channels, len(channels), shares, np.ascontiguousarray(cases.candidates), *narrow
+        )
 
     def losses(self, outputs: Floats, chosen: Ints) -> Floats:
-        errors = _mixed(outputs, self.candidates[chosen])[0] - self.targets[chosen]
+        errors = mixture(outputs, self.candidates[chosen])[0] - self.targets[chosen]
         bends = self.squared_bends[chosen]
         losses: Floats = (
             self.weights[chosen] * errors**2 / (np.sqrt(errors**2 + bends) + np.sqrt(bends))
@@ -134,33 +142,30 @@ class _Fills:
         return losses
 
     def gradient(self, outputs: Floats, chosen: Ints) -> Floats:
-        candidates = self.candidates[chosen]
-        moves, shares = _mixed(outputs, candidates)
+        moves, slopes = mixture(outputs, self.candidates.take(chosen, axis=0))
         errors = moves - self.targets[chosen]
         pulls = self.weights[chosen] * errors / np.sqrt(errors**2 + self.squared_bends[chosen])
-        slopes = np.empty_like(outputs)
-        slopes[:, :-1] = shares * (candidates - (moves - outputs[:, -1])[:, None]) * pulls[:, None]
-        slopes[:, -1] = pulls
+        slopes *= pulls[:, None]
         return slopes
 
-    def start(self, chosen: Ints) -> Floats:
+    def starts(self, chosen: Ints) -> list[Floats]:
         """Series by outputs: the best constant logits for all, and from there for each."""
         chosen = chosen[:: 1 + len(chosen) // _CASES_FOR_CONSTANTS]
-        prior = np.zeros((1, self.candidates.shape[1] + 1), np.float32)
-        prior[:, -1 - PLAIN_CANDIDATES : -1] = _PLAIN_PRIOR
+        prior = np.zeros((1, self.candidates.shape[1]), np.float32)
+        prior[:, -PLAIN_CANDIDATES:] = _PLAIN_PRIOR
         pooled = self._constants(chosen, np.zeros(len(chosen), np.intp), prior, _PRIOR_CASES)
         prior = np.repeat(pooled, self.series_count, axis=0)
-        return self._constants(chosen, self.series[chosen], prior, _POOLED_CASES)
+        return [prior, self._constants(chosen, self.series[chosen], prior, _POOLED_CASES)]
 
     def _constants(self, chosen: Ints, owners: Ints, prior: Floats, firmness: float) -> Floats:
         """By AdaGrad, each owner's held near its prior as by `firmness` cases."""
         logits, squares = prior.copy(), np.full(prior.shape, 1e-12)
         for _ in range(25):
-            slopes = self.gradient(logits[owners], chosen).T
+            slopes = self.gradient(logits[owners], chosen).T * self.shares[chosen]
             slope = np.array([np.bincount(owners, own, len(prior)) for own in slopes], float).T
             slope += firmness * (logits - prior)
             squares += slope**2
-            logits[:, :-1] -= (0.6 * slope / np.sqrt(squares))[:, :-1]
+            logits -= 0.6 * slope / np.sqrt(squares)
         return logits
 
 
@@ -180,21 +185,24 @@ class _Sizes:
         excess = outputs - self.targets[chosen, None]
         return np.tanh(excess / (2 * _SOFTNESS)) / 2 + (0.5 - _COVERED)
 
-    def start(self, chosen: Ints) -> Floats:
+    def starts(self, chosen: Ints) -> list[Floats]:
         usual = np.quantile(self.targets[chosen], _COVERED) if len(chosen) else 0.0
-        return np.full((self.series_count, 1), usual)
+        return [np.full((self.series_count, 1), usual)]
 
 
 def _cross_fitted(
     training: Training,
-    start: Callable[[Ints], Floats],
+    starts: Callable[[Ints], list[Floats]],
     losses: Gradient,
     blocks: Ints,
     steps: int,
     seed: int,
     resources: Resources,
 ) -> tuple[tuple[Perceptron, ...], Floats]:
-    """A perceptron without each fold, stopped where the folds fare best, and its outputs."""
+    """A perceptron without each fold, stopped where the folds fare best, and its outputs.
+
+    Training sets out from the first of the `starts`; the others compete as they are.
+    """
     folds = blocks % FOLDS
     inside = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
     enough = min(map(len, inside)) >= 10
@@ -202,7 +210,9 @@ def _cross_fitted(
 
     def train(fold: int) -> list[Perceptron]:
         rest = np.flatnonzero(folds != fold)
-        return list(training.run(rest, start(rest), stops, np.random.default_rng([seed, fold])))
+        first, *others = starts(rest)
+        nets = list(training.run(rest, first, stops, np.random.default_rng([seed, fold])))
+        return nets + [replace(nets[0], last_bias=own.astype(np.float32)) for own in others]
 
     def outputs(nets: Sequence[Perceptron]) -> Floats:
         parts = [
@@ -213,10 +223,11 @@ def _cross_fitted(
 
     stages = list(zip(*resources.map(train, range(FOLDS)), strict=True))
     found = [outputs(nets) for nets in stages]
-    totals = np.array([np.bincount(blocks, losses(own, np.arange(len(blocks)))) for own in found])
-    # Training must beat the constants by a standard error, or luck would often pick it.
+    every = np.arange(len(blocks))
+    totals = np.array([np.bincount(blocks, training.shares * losses(own, every)) for own in found])
+    # The first constants must be beaten by half a standard error, or luck would often pick another.
     gains = totals[0] - totals
-    best = int(np.argmax(gains.sum(axis=1) - gains.std(axis=1) * np.sqrt(gains.shape[1])))
+    best = int(np.argmax(gains.sum(axis=1) - gains.std(axis=1) * np.sqrt(gains.shape[1]) / 2))
     return stages[best], found[best]
 
 
@@ -246,14 +257,6 @@ def _trust(cases: Cases, fills: Floats, truth: Floats, blocks: Ints) -> Floats:
 
 def _trusted(cases: Cases, fills: Floats, trust: Floats) -> Floats:
     return cases.baseline + trust[cases.kinds] * (fills - cases.baseline)
-
-
-def _mixed(outputs: Floats, candidates: Floats) -> tuple[Floats, Floats]:
-    """The move from the centre, and each candidate's share."""
-    shares = np.exp(np.clip(outputs[:, :-1], -30, 30))
-    ones = np.ones(shares.shape[1], np.float32)
-    shares /= (shares @ ones)[:, None]
-    return (shares * candidates) @ ones + outputs[:, -1], shares
 
 
 def _usual_spread(cases: Cases) -> Floats:

@@ -22,6 +22,10 @@ _MOST_GAPS_LOOKED_AT = 5000
 _DISTANCES = 16
 _STRATA = 3 * _DISTANCES
 _LEAST_KEPT = 40
+_UNLIKE = 0.25
+"""What a hidden cell of another kind than the gaps still counts: a later file may have such."""
+_REPETITION = 0.7
+"""At 0 the gate would learn each long outage by heart; at 1, one counts as a single cell does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,6 +180,20 @@ def strata(gaps: Bools, column: int, rows: Ints, layout: Layout, unit: float) ->
     empty = (gaps[:, rows].sum(axis=0) - 1) / max(len(gaps) - 1, 1)
     found: Ints = np.ceil(octaves - 0.1).astype(np.intp) * 3 + (empty > 0.6) + (empty > 0.9)
     return found
+
+
+def novelty(found: Ints) -> Floats:
+    """Of hidden cells in these strata. Those deep in an outage mostly repeat their neighbours."""
+    shares: Floats = 2.0 ** (-_REPETITION * (found // 3))
+    return shares
+
+
+def likeness(found: Ints, wanted: Floats) -> Floats:
+    """Weights of mean about 1 that bring hidden cells' strata near the `wanted` proportions."""
+    counts = np.bincount(found, minlength=_STRATA) + _LEAST_KEPT / 4
+    ratios = wanted / wanted.sum() * len(found) / counts
+    weights: Floats = _UNLIKE + (1 - _UNLIKE) * ratios[found]
+    return weights
 
 
 def gap_strata(gaps: Bools, layout: Layout, unit: float) -> Floats:

@@ -88,6 +88,8 @@ class SeriesModel:
         reach = np.clip(
             _HISTORY_CYCLES * max(self.experts.periods, default=0), _HISTORY_STEPS, _LONGEST_HISTORY
         )
+        if self.experts["analogues"] is not None:
+            reach = _LONGEST_HISTORY
         before = (first[groups[count:]] - both.time[count:]) / clock.step
         history = (before > 0) & (before <= reach)
         if self.frame.stations:

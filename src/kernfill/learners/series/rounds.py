@@ -19,7 +19,15 @@ from kernfill.learners.series.columns import Gaps
 from kernfill.learners.series.evidence import Cases, Evidence
 from kernfill.learners.series.experts import Experts
 from kernfill.learners.series.gate import FOLDS, Gate, fit_gate
-from kernfill.learners.series.hiding import HIDDEN_SHARE, Holes, Runs, like_the_gaps, strata
+from kernfill.learners.series.hiding import (
+    HIDDEN_SHARE,
+    Holes,
+    Runs,
+    like_the_gaps,
+    likeness,
+    novelty,
+    strata,
+)
 from kernfill.learners.series.layout import Layout
 from kernfill.learners.series.plan import Budget
 from kernfill.numerics.parallel import Resources
@@ -61,10 +69,14 @@ class Rounds:
     values: Floats
     experts: Experts
     pattern: Runs | Holes
+    wanted: Floats
+    """The modelled columns by strata: their gaps."""
     spacing: float
     """The unit of distance between rows."""
     by_row: dict[int, HeldOut]
     """The table learner's held-out cells, by column; empty if it takes no part."""
+    by_row_sees_keys: bool
+    """Whether it was given the time and place, and so could lean on a cell's neighbours."""
     budget: Budget
 
     @property
@@ -120,7 +132,12 @@ class Rounds:
         def look(evidence: Evidence, place: int) -> Hidden:
             column, positions = list(members)[place], chosen[place]
             codes = np.where(gaps[place], np.nan, self.table.codes[layout.order, column])
-            by_row = None if evidence.past_only else self._by_row(column, positions, has_row)
+            by_row = None
+            if self.by_row and not evidence.past_only:
+                fair = has_row[positions]
+                if self.by_row_sees_keys:
+                    fair &= ~_lost_neighbour(seen[place], hidden[place], positions, layout)
+                by_row = self._by_row(column, positions, fair)
             found = Gaps.of(positions, codes, layout, evidence.past_only, by_row)
             space = self.table.spaces[column]
             cases = [
@@ -150,10 +167,17 @@ class Rounds:
         blocks: Ints = np.arange(len(layout)) * _BLOCKS // len(layout)
         if len(layout.bounds) > 4 * _BLOCKS:
             blocks = layout.groups % _BLOCKS
+        # A perceptron tells kinds of gap apart. Constants cannot, and should suit the real ones.
+        shares = [
+            novelty(own.strata) if steps else likeness(own.strata, wanted)
+            for own, wanted in zip(columns, self.wanted, strict=True)
+            for _ in own.cases
+        ]
         gate, *answers = fit_gate(
             Cases.stacked([cases for own in columns for cases in own.cases]),
             np.concatenate(truth),
             blocks[np.concatenate(positions)],
+            np.concatenate(shares),
             self.channels,
             steps,
             self.budget.seed,
@@ -165,13 +189,17 @@ class Rounds:
             for own, part in zip(columns, np.split(np.array(answers), ends[:-1], 1), strict=True)
         ]
 
-    def _by_row(
-        self, column: int, positions: Ints, has_row: Bools
-    ) -> tuple[Estimate, Bools] | None:
-        if not self.by_row:
-            return None
+    def _by_row(self, column: int, positions: Ints, fair: Bools) -> tuple[Estimate, Bools]:
         held, rows = self.by_row[column], self.layout.order[positions]
         if not len(held.rows):
             return constant_estimate(np.zeros(self.table.spaces[column].size), len(rows)), rows < 0
         places = np.minimum(np.searchsorted(held.rows, rows), len(held.rows) - 1)
-        return held.estimate[places], has_row[positions] & (held.rows[places] == rows)
+        return held.estimate[places], fair & (held.rows[places] == rows)
+
+
+def _lost_neighbour(seen: Bools, hidden: Bools, positions: Ints, layout: Layout) -> Bools:
+    """Whether the observed cell that was nearest to each of `positions` is hidden too."""
+    near = layout.neighbours(seen, positions)
+    nearest = np.where(near.share > 0.5, near.rows[:, 1], near.rows[:, 0])
+    lost: Bools = hidden[nearest] & (nearest >= 0)
+    return lost

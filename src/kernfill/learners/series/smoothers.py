@@ -203,13 +203,14 @@ class Unbent(Smoother):
         zeros = np.array([[own.zero * self.from_zero] for own in self.channels])
         plain = unwarped_values(self.channels, values) - zeros
         mean, variance = self.inner.smooth(plain, layout, past_only, resources)
-        assert variance is not None
         for series, own in enumerate(self.channels):
             centre = mean[series] + zeros[series]
             if own.power < 1:
                 centre = np.maximum(centre, -own.centre / own.deviation)
             mean[series] = own.warped(centre)
-            variance[series] = (own.warped(centre + np.sqrt(variance[series])) - mean[series]) ** 2
+            if variance is not None:
+                upper = own.warped(centre + np.sqrt(variance[series]))
+                variance[series] = (upper - mean[series]) ** 2
         return mean, variance
 
 

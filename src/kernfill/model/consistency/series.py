@@ -65,9 +65,9 @@ def _chart(chart: Chart) -> None:
 
 @checks("series.perceptron")
 def _perceptron(net: Perceptron) -> None:
-    tasks, lower = floats(net.offsets, ANY, floats(net.first, ANY, ANY)[1])
+    _, lower = floats(net.first, ANY, vectors(net.first_bias))
     _, upper = floats(net.second, lower, vectors(net.second_bias))
-    floats(net.last_bias, tasks, floats(net.last, upper, ANY)[1])
+    floats(net.last_bias, ANY, floats(net.last, upper, ANY)[1])
 
 
 @serves("series.gate")

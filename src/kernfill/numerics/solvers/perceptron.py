@@ -1,7 +1,8 @@
 """A perceptron with two hidden layers, trained by Adam on a loss that its caller differentiates.
 
 It minimises  mean loss(outputs) + decay·‖weights‖².  Each example belongs to one of several tasks,
-which share all the weights but the biases of the first and the last layer.
+whose outputs start from given constants. All else is shared: weights of a task's own would
+memorise its few examples.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernfill.arrays import Floats, Ints
+from kernfill.numerics.linalg.compiled import compiled
 from kernfill.storable import stored
 
 Gradient = Callable[[Floats, Ints], Floats]
@@ -24,27 +26,22 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.9, 0.99
 @stored("series.perceptron")
 @dataclass(frozen=True, eq=False)
 class Perceptron:
-    offsets: Floats
-    """Tasks by hidden units."""
     first: Floats
+    first_bias: Floats
     second: Floats
     second_bias: Floats
     last: Floats
     last_bias: Floats
     """Tasks by outputs."""
 
-    def __call__(self, features: Floats, tasks: Ints | int) -> Floats:
+    def __call__(self, features: Floats, tasks: Ints) -> Floats:
         """The outputs for `features` (examples, features)."""
         return self._layers(features, tasks)[-1]
 
-    def _layers(self, features: Floats, tasks: Ints | int) -> tuple[Floats, Floats, Floats]:
-        lower = features @ self.first
-        lower += self.offsets[tasks]
-        np.maximum(lower, 0, out=lower)
-        upper = lower @ self.second
-        upper += self.second_bias
-        np.maximum(upper, 0, out=upper)
-        return lower, upper, upper @ self.last + self.last_bias[tasks]
+    def _layers(self, features: Floats, tasks: Ints) -> tuple[Floats, Floats, Floats]:
+        lower = _rectify(features @ self.first, self.first_bias)
+        upper = _rectify(lower @ self.second, self.second_bias)
+        return lower, upper, upper @ self.last + self.last_bias.take(tasks, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,55 +49,107 @@ class Training:
     features: Floats
     """Examples by features, standardised, float32."""
     tasks: Ints
+    shares: Floats
+    """How often each example is drawn, relative to the others."""
     width: int
     gradient: Gradient
 
     def run(
-        self, examples: Ints, bias: Floats, stops: Sequence[int], rng: np.random.Generator
+        self, examples: Ints, constants: Floats, stops: Sequence[int], rng: np.random.Generator
     ) -> Iterator[Perceptron]:
-        """The running average of the iterates at each of `stops`. At 0 a task gets its `bias`."""
-        shapes = [(len(bias), self.width), (self.features.shape[1], self.width)]
-        shapes += [(self.width, self.width), (self.width,), (self.width, bias.shape[1]), bias.shape]
+        """The running average of the iterates at each of `stops`. At 0 it gives the `constants`."""
+        width, steps, constants = self.width, max(stops), constants.astype(np.float32)
+        shapes = [(self.features.shape[1], width), (width,), (width, width), (width,)]
+        shapes.append((width, constants.shape[1]))
         ends = np.cumsum([np.prod(shape) for shape in shapes])
-        point, slope, mean, squares = np.zeros((4, ends[-1]), np.float32)
+        state = np.zeros((5, ends[-1]), np.float32)
+        point, slope, average = state[:3]
 
         def viewed(flat: Floats) -> Perceptron:
             parts = zip(np.split(flat, ends[:-1]), shapes, strict=True)
-            return Perceptron(*(part.reshape(shape) for part, shape in parts))
+            return Perceptron(*[*(part.reshape(shape) for part, shape in parts), constants])
 
         net, slopes = viewed(point), viewed(slope)
         for layer in (net.first, net.second):
             layer[:] = rng.standard_normal(layer.shape) / np.sqrt(len(layer))
-        net.last_bias[:] = bias
-        average = point.copy()
-        for step in range(max(stops) + 1):
-            if step in stops:
+        average[:] = point
+        if 0 in stops:
+            yield viewed(average.copy())
+        if not steps:
+            return
+        counts = rng.multinomial(
+            steps * _BATCH, self.shares[examples] / self.shares[examples].sum()
+        )
+        for step, batch in enumerate(rng.permutation(examples.repeat(counts)).reshape(steps, -1)):
+            self._differentiate(net, slopes, batch)
+            _adam(state, _RATE * min(1, 2.2 - 2 * step / steps), step)
+            if step + 1 in stops:
                 yield viewed(average.copy())
-            if step == max(stops):
-                return
-            self._differentiate(net, slopes, examples[rng.integers(len(examples), size=_BATCH)])
-            mean += (1 - _MOMENTUM) * (slope - mean)
-            squares += (1 - _SQUARES_MOMENTUM) * (slope * slope + 1e-16 - squares)
-            # Keeps the momentum of dead units out of the slow subnormal numbers.
-            mean += 1e-20
-            rate = _RATE * min(1, 2.2 - 2 * step / max(stops))
-            warm = (1 - _SQUARES_MOMENTUM ** (step + 1)) ** 0.5
-            point[: ends[-2]] *= 1 - rate * _DECAY
-            point -= rate * warm * mean / np.sqrt(squares)
-            average += (point - average) * (8 / (step + 8))
 
     def _differentiate(self, net: Perceptron, slopes: Perceptron, batch: Ints) -> None:
-        features, tasks = self.features[batch], self.tasks[batch]
-        lower, upper, outputs = net._layers(features, tasks)
+        features = self.features.take(batch, axis=0)
+        lower, upper, outputs = net._layers(features, self.tasks[batch])
         back = self.gradient(outputs, batch)
-        ones = np.ones(len(batch), np.float32)
-        members = np.zeros((len(net.offsets), len(batch)), np.float32)
-        members[tasks, np.arange(len(batch))] = 1
         np.matmul(upper.T, back, out=slopes.last)
-        np.matmul(members, back, out=slopes.last_bias)
-        back = (back @ net.last.T) * (upper > 0)
+        back = _pass_back(back @ net.last.T, upper, slopes.second_bias)
         np.matmul(lower.T, back, out=slopes.second)
-        np.matmul(ones, back, out=slopes.second_bias)
-        back = (back @ net.second.T) * (lower > 0)
+        back = _pass_back(back @ net.second.T, lower, slopes.first_bias)
         np.matmul(features.T, back, out=slopes.first)
-        np.matmul(members, back, out=slopes.offsets)
+
+
+def mixture(logits: Floats, candidates: Floats) -> tuple[Floats, Floats]:
+    """softmax(logits)·candidates, and its slopes in the logits. Both are examples by candidates."""
+    odds = np.exp(logits.clip(-30, 30), dtype=np.float32)
+    return _weigh(odds, np.ascontiguousarray(candidates, np.float32)), odds
+
+
+@compiled
+def _weigh(odds: Floats, candidates: Floats) -> Floats:
+    """The weighted means. `odds` is overwritten with their slopes in its logarithms."""
+    means = np.empty(len(odds), np.float32)
+    for example in range(len(odds)):
+        total = mean = np.float32(0)
+        for at in range(odds.shape[1]):
+            total += odds[example, at]
+            mean += odds[example, at] * candidates[example, at]
+        means[example] = mean = mean / total
+        for at in range(odds.shape[1]):
+            odds[example, at] *= (candidates[example, at] - mean) / total
+    return means
+
+
+@compiled
+def _rectify(sums: Floats, bias: Floats) -> Floats:
+    for example in range(len(sums)):
+        for unit in range(len(bias)):
+            own = sums[example, unit] + bias[unit]
+            sums[example, unit] = own if own > 0 else 0
+    return sums
+
+
+@compiled
+def _pass_back(slopes: Floats, outputs: Floats, bias: Floats) -> Floats:
+    """In place: the slopes before `_rectify`, from those after it. `bias` gets its own."""
+    bias.fill(0)
+    for example in range(len(slopes)):
+        for unit in range(len(bias)):
+            own = slopes[example, unit] * np.float32(outputs[example, unit] > 0)
+            slopes[example, unit] = own
+            bias[unit] += own
+    return slopes
+
+
+@compiled
+def _adam(state: Floats, rate: float, step: int) -> None:
+    """One step. `state` holds the point, its slope, its running average, and Adam's two moments."""
+    point, slope, average, mean, squares = state[0], state[1], state[2], state[3], state[4]
+    stride = np.float32(rate * np.sqrt(1 - _SQUARES_MOMENTUM ** (step + 1)))
+    kept, recent = np.float32(1 - rate * _DECAY), np.float32(8 / (step + 8))
+    fast, slow = np.float32(1 - _MOMENTUM), np.float32(1 - _SQUARES_MOMENTUM)
+    for at in range(len(point)):
+        # The small terms keep dead units out of the slow subnormal numbers.
+        mean[at] += fast * (slope[at] + np.float32(1e-19) - mean[at])
+        squares[at] += slow * (slope[at] * slope[at] + np.float32(1e-16) - squares[at])
+    for at in range(len(point)):
+        point[at] = kept * point[at] - stride * mean[at] / np.sqrt(squares[at])
+        average[at] += recent * (point[at] - average[at])
