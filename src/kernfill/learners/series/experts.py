@@ -193,9 +193,8 @@ def fit_experts(
             for name, folded in _folded_spectra(periods[0], channels, budget):
                 chains.add(name, None, fitted(folded))
         if frame.clock.even and layout.span >= _LEAST_STEPS_FOR_A_SPECTRUM:
-            spectrum = fitted(AcrossFrequencies(budget.spectrum_rounds, budget.seed))
             chains.add(
-                "spectrum", "like cycles" if "like cycles" in chains.links else base, spectrum
+                "spectrum", base, fitted(AcrossFrequencies(budget.spectrum_rounds, budget.seed))
             )
         long = layout.span >= _LEAST_STEPS_FOR_ANALOGUES
         if frame.clock.even and long and len(values) <= _MOST_SERIES_FOR_ANALOGUES:
