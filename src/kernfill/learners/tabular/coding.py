@@ -351,7 +351,7 @@ class RowCoding:
         gaps = ranks < 0
         for at, (slot, table) in enumerate(self._label_features):
             features[:, slot] = table[ranks[:, at]]
-        for at in gaps.any(axis=0).nonzero()[0].tolist():
+        for at in np.nonzero(gaps.any(axis=0))[0].tolist():
             expected = chances[gaps[:, at], self.class_slices[at]] @ self.labels[at].class_features
             features[gaps[:, at], self._label_features[at][0]] = expected
         return features

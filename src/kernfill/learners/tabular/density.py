@@ -35,18 +35,18 @@ class Bag:
         return {"mixtures": self.mixtures, "folds": self.folds}
 
     @cached_property
-    def _aligned(self) -> Floats:
+    def blocks(self) -> Floats:
         copy = aligned(*self.mixtures.shape[:-1])
         copy[:] = self.mixtures
         return copy
 
-    def members(self, rows: int, folds: Ints | None) -> tuple[Floats, Floats]:
-        """The mixtures, and how much each counts for each row (members by rows)."""
+    def shares(self, rows: int, folds: Ints | None) -> Floats:
+        """How much each mixture counts for each row (members by rows)."""
         members = len(self.mixtures)
         if folds is None:
-            return self._aligned, np.full((members, rows), 1 / members, np.float32)
+            return np.full((members, rows), 1 / members, np.float32)
         unseen = np.equal.outer(np.arange(members) % self.folds, folds)
-        return self._aligned, unseen * np.float32(self.folds / members)
+        return unseen * np.float32(self.folds / members)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,14 +102,13 @@ class Density:
     def posterior(self, rows: CodedRows, folds: Ints | None = None) -> Posterior:
         """With the fold of each row, only by the members that left it out."""
         inputs, count = self._inputs(rows), len(rows.keys)
-        found = [expectations(*bag.members(count, folds), *inputs) for bag in self.levels]
-        return Posterior(*map(_by_row, zip(*found, strict=True)), self._lines(rows, folds))
+        found = [expectations(bag.blocks, bag.shares(count, folds), *inputs) for bag in self.levels]
+        return _posterior(found, self._lines(rows, folds))
 
     def _lines(self, rows: CodedRows, folds: Ints | None) -> Floats:
         inputs, count = _unbent_inputs(self.coding, rows), len(rows.keys)
-        return _by_row(
-            [expectations(*bag.members(count, folds), *inputs)[0] for bag in self.linear]
-        )
+        found = [expectations(bag.blocks, bag.shares(count, folds), *inputs) for bag in self.linear]
+        return _by_row([moments for moments, _ in found])
 
     def left_out(self, rows: CodedRows, folds: Ints) -> tuple[Posterior, Floats]:
         """The posterior of each seen cell as the one further gap of its row, and the stand-ins.
@@ -120,11 +119,11 @@ class Density:
         stand_ins = np.zeros((len(widths), np.isnan(rows.keys).sum(axis=0) @ widths), np.float32)
         inputs, plain = self._inputs(rows), _unbent_inputs(self.coding, rows)
         found = [
-            left_out(*bag.members(count, folds), *inputs, shares, stand_ins)
+            left_out(bag.blocks, bag.shares(count, folds), *inputs, shares, stand_ins)
             for bag, shares in zip(self.levels, self.shares, strict=True)
         ]
         linear = [
-            left_out(*bag.members(count, folds), *plain, self.shares[0], stand_ins[:0])[0]
+            left_out(bag.blocks, bag.shares(count, folds), *plain, self.shares[0], stand_ins[:0])[0]
             for bag in self.linear
         ]
         lines = _by_row(linear)
@@ -134,7 +133,7 @@ class Density:
                 seen = np.flatnonzero(~np.isnan(rows.keys[:, column]))
                 blanked = rows[seen].blanked(np.arange(len(widths)) == column)
                 lines[seen, ..., at] = self._lines(blanked, folds[seen])[..., at]
-        return Posterior(*map(_by_row, zip(*found, strict=True)), lines), stand_ins
+        return _posterior(found, lines), stand_ins
 
     def features(self, rows: CodedRows, posterior: Posterior) -> Floats:
         numbers, classes = self._shares_of_inputs
@@ -183,6 +182,11 @@ class Density:
 def _by_row(bags: Sequence[Floats]) -> Floats:
     stacked = np.array(bags)
     return stacked.transpose(-2, *range(stacked.ndim - 2), -1)
+
+
+def _posterior(levels: list[tuple[Floats, Floats]], lines: Floats) -> Posterior:
+    moments, chances = zip(*levels, strict=True)
+    return Posterior(_by_row(moments), _by_row(chances), lines)
 
 
 def as_chances(scores: Floats) -> Floats:

@@ -110,11 +110,11 @@ class TableModel:
             guesses[:, self.order] = self.loadings.predict(signals(codings, codes[:, self.order]))
         for panel, training in zip(self.panels, self._training, strict=True):
             own = panel.columns[[model.column for model in panel.models]]
-            if not (rows := wanted[:, own].any(axis=1).nonzero()[0]).size:
+            if not (rows := np.nonzero(wanted[:, own].any(axis=1))[0]).size:
                 continue
             coded = panel.density.coding.rows(codes[rows[:, None], panel.columns])
             asked, posterior = training.queries(coded)
-            for at in wanted[:, own].any(axis=0).nonzero()[0].tolist():
+            for at in np.nonzero(wanted[:, own].any(axis=0))[0].tolist():
                 column, model = int(own[at]), panel.models[at]
                 cells = wanted[rows, column].nonzero()[0]
                 prepared = self._prepared.get(column) or model.prepared(training)

@@ -14,6 +14,7 @@ Saved models depend on this layout, and on `UNITS`, `_LAYERS`, `_BINNED` and `_F
 """
 
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
@@ -38,6 +39,7 @@ Inputs = tuple[Floats, Floats, Bools]
 """Keys (rows by columns: plain numbers, then ranks of labels, NaN in gaps), features (rows by
 numbers), and patterns of cells to treat as gaps (any number by columns), which are used in turn."""
 _Room = tuple[Ints, Floats, Ints, Floats]
+_PLAIN: Final = ("C", "W")  # any other kind of array would be compiled for again
 
 
 def input_starts(numbers: int, labels: Sequence[int]) -> Ints:
@@ -75,14 +77,14 @@ def fit_feature_map(
 def outputs(weights: Floats, inputs: Inputs, starts: Ints, classes: int) -> Floats:
     """Rows by one number, or by the chances of the classes."""
     found = np.empty((len(inputs[0]), max(classes, 1)), np.float32)
-    weights, starts = np.require(weights, np.float32, "CW"), np.require(starts, np.int64, "CW")
+    weights, starts = np.require(weights, np.float32, _PLAIN), np.require(starts, np.int64, _PLAIN)
     _answer(weights, _packed(inputs), starts, classes, found)
     return found
 
 
 def _packed(inputs: Inputs) -> Inputs:
-    keys, features = (np.require(own, np.float32, "CW") for own in inputs[:2])
-    return keys, features, np.require(inputs[2], bool, "CW")
+    keys, features = (np.require(own, np.float32, _PLAIN) for own in inputs[:2])
+    return keys, features, np.require(inputs[2], bool, _PLAIN)
 
 
 @compiled
