@@ -10,7 +10,7 @@ demo: .venv/has-core
 	$(BIN)/kernfill demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
 
 lint: dev-install
 	$(BIN)/ruff check .

@@ -5,6 +5,15 @@ import signal
 
 import pytest
 
+# Dask's watch over itself takes a share of a core in each of its processes, even when it is idle.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.worker.memory.monitor-interval": "10s",
+}
+
 
 @pytest.fixture(scope="session")
 def two_workers():
@@ -17,6 +26,7 @@ def two_workers():
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         # Sending to a worker that has just been killed waits this long.
         dask.config.set({"distributed.comm.timeouts.connect": "8s"}),
+        dask.config.set(UNWATCHED),
         LocalCluster(
             n_workers=2,
             threads_per_worker=1,

@@ -22,17 +22,18 @@ HERE = Resources()
 pytestmark = pytest.mark.parametrize("learner", LEARNERS, ids=lambda own: type(own).__name__)
 
 
+@cache
 def datasets():
     links = clans(12).assign(link=lambda rows: (rows.term == "kin") * 1.0)
-    for data in (
+    relations = (
         kf.Relation(survey(60)[1]),
         kf.Relation(spectra(30, 70)[1]),
         kf.Relation(ratings(20, 15)[1], ["user", "item"], "stars"),
         kf.Relation(blanked(links, "link"), ["head", "tail"], "link", same=["head", "tail"]),
         kf.Relation(survey(80)[1].assign(week=np.arange(80)), time="week"),
         kf.Relation(patients()[1], group="patient", time="visit"),
-    ):
-        yield data._run.imputer
+    )
+    return [data._run.imputer for data in relations]
 
 
 def settings_of(learner):

@@ -36,6 +36,7 @@ class Folder:
 def list_folder(folder: str | os.PathLike[str]) -> Folder:
     """Every part, whatever its name ends in. Hidden files and the likes of `_metadata` are none."""
     root = Path(folder)
+    names = _files(root)  # first, so that a folder without access is named itself
     if any((root / log).exists() for log in _LOGS):
         raise InputError(
             f"{folder} is a Delta, Hudi or Iceberg table, whose log decides which files count: "
@@ -43,7 +44,7 @@ def list_folder(folder: str | os.PathLike[str]) -> Folder:
         )
     parts: list[str] = []
     copied, others = [], []
-    for name in _files(root):
+    for name in names:
         if name.name.startswith((".", "_")):
             copied += [name.as_posix()] * (name.name in _MARKERS)
         elif not _is_parquet(root / name):

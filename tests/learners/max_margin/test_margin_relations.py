@@ -71,7 +71,7 @@ def accuracy(predictor, test):
 @pytest.mark.parametrize("kind", SPACES)
 @pytest.mark.parametrize("value_kernel", [None, RBF(1.0)], ids=["default", "rbf"])
 def test_every_space_is_learned(learner, kind, value_kernel):
-    seen, test = halves(planted(kind=kind))
+    seen, test = halves(planted((21, 18), kind))
     assert accuracy(fit(learner, seen, value_kernel=value_kernel).predictor, test) > 0.9
 
 
