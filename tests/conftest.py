@@ -25,7 +25,7 @@ FIRST = ("tests/cli/test_commands.py", "tests/io/", "tests/kernels/")
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
-    """A file's tests share a process, and so its fixtures. Those with Dask share one, at the end."""
+    """A file's tests share a process, and so its fixtures. Those with Dask share one, last."""
 
     def turn(item):
         if "two_workers" in item.fixturenames:

@@ -356,6 +356,7 @@ ALL_KINDS = {
     "facts-described": (described_facts, QUICK),
     "facts-spectral": (described_facts, QUICK),
     "facts-spectral-large": (lambda: described_facts(70, share=0.08), QUICK),
+    "facts-graph": (lambda: described_facts(70, share=0.08), QUICK),
     "facts-two-sets": (purchases, QUICK),
 }
 
@@ -377,6 +378,9 @@ def _route(kind):
         return mock.patch("kernfill.learners.wide.fit._MOST_ROWS", 0)
     if "spectral" in kind:
         return mock.patch("kernfill.learners.links.recipe._MOST_GRID_CELLS", 0)
+    if "graph" in kind:
+        limits = {"_MOST_GRID_CELLS": 0, "_FEWEST_GRAPH_FACTS": 0}
+        return mock.patch.multiple("kernfill.learners.links.recipe", **limits)
     if "challenged" in kind:
         return mock.patch("kernfill.model.selection._clearly_better", return_value=True)
     return nullcontext()

@@ -135,9 +135,19 @@ def test_every_field_for_arrays_has_one_in_some_saved_model(places):
         for field in dataclasses.fields(STORED_CLASSES[name])
         if field.init and any(own in str(field.type) for own in ("ndarray", "Floats", "Ints"))
     }
-    lacking = declared - {place[-1] for place in places}
+    lacking = declared - {place[-1] for place in places} - {("observations", "tallies")}
     # No model holds its settings.
     assert not [own for own in lacking if own[0] != "settings"], "add a model to kinds.ALL_KINDS"
+
+
+def test_the_tallies_of_a_fit_on_workers_must_count_every_entity(models):
+    """Only a cluster makes them, so no saved model has any."""
+    observed = models[versions.folder(1) / "ratings.kf"].imputer.observed
+    users, items = (np.ones(size, int) for size in observed.shape)
+    check_of("observations")(dataclasses.replace(observed, tallies=(users, items)))
+    for tallies in [(users,), (users, items[1:]), (users, items * 1.0)]:
+        with pytest.raises(ValueError):
+            check_of("observations")(dataclasses.replace(observed, tallies=tallies))
 
 
 @pytest.mark.parametrize(

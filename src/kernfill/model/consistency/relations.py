@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from kernfill.data.observations import Entities, Observations
     from kernfill.learners.kronecker.predictor import LeastSquaresPredictor
     from kernfill.learners.kronecker.stage import Stage
+    from kernfill.learners.links.graph.scorer import GraphScorer
     from kernfill.learners.links.logistic import KernelLogistic
     from kernfill.learners.links.scorer import LinkScorer
     from kernfill.learners.low_rank.features import Describer, Scaling
     from kernfill.learners.low_rank.predictor import LowRankPredictor
     from kernfill.learners.max_margin.machine import RelationMargins
     from kernfill.model.relation import RelationImputer
+
+_LONGEST_PATH = 8
 
 
 @checks("imputer.relation")
@@ -113,6 +116,17 @@ def _logistic(logistic: KernelLogistic) -> None:
 
 
 @checks("network.scorer")
-def _link_scorer(scorer: LinkScorer) -> None:
+def _link_scorer(scorer: LinkScorer | GraphScorer) -> None:
     for kernel, count in zip(scorer.side_kernels, scorer.observed.shape, strict=True):
         indices(kernel.references, ANY, below=count)
+
+
+@checks("network.graph_scorer")
+def _graph_scorer(scorer: GraphScorer) -> None:
+    """The number of features is slow to find, so `evaluate` compares it with `inputs` later."""
+    _link_scorer(scorer)
+    (layers, nodes, _), recipe = scorer.stack.shape, scorer.recipe.graph
+    require(scorer.stack.shared, recipe is not None and 2 <= recipe.longest <= _LONGEST_PATH)
+    require(floats(scorer.vectors, nodes + layers, ANY)[1] % 2 == 0, scorer.vectors.itemsize == 4)
+    _, units = floats(scorer.inputs, ANY, vectors(scorer.outputs) + 1)
+    floats(scorer.biases, layers, units)
