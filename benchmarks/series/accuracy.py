@@ -53,6 +53,6 @@ def saits():
     }
     runs = {name: timed(method) for name, method in methods.items()}
     rows = [
-        [name, task.error(filled), f"{seconds:.0f}"] for name, (filled, seconds) in runs.items()
+        [name, f"{task.error(filled):.4g}", f"{seconds:.0f}"] for name, (filled, seconds) in runs.items()
     ]
     return markdown_table(["Method", task.measure, "Seconds"], rows)

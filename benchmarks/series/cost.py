@@ -45,7 +45,9 @@ def grown(name, make, size):
     """In a process of its own, so that the peak is this run's."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         seconds, peak = pool.submit(_measured, make, size).result()
-    return [f"{size:,} {name}", f"{seconds:.1f}", f"{peak:.2f}"]
+    line = [f"{size:,} {name}", f"{seconds:.1f}", f"{peak:.2f}"]
+    print(*line, flush=True)
+    return line
 
 
 def against_prototype():
@@ -57,7 +59,8 @@ def against_prototype():
     task = aqi36()
     _measured(sensors, 500)
     _, theirs = timed(lambda: prototype.fill(task.frame.iloc[:, 1:].to_numpy(float), 0.5))
-    _, ours = timed(lambda: task.fit().fill())
+    filled, ours = timed(lambda: task.fit().fill())
+    print(f"aqi36: MAE {task.error(filled):.4g}, {ours / theirs:.2f} times the time", flush=True)
     return [
         ["aqi36, the spectrum alone in plain NumPy", f"{theirs:.1f}", ""],
         ["aqi36", f"{ours:.1f}", ""],
