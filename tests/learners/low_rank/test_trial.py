@@ -19,7 +19,7 @@ def relation(values, seen):
 
 
 @pytest.mark.parametrize("local", [False, True])
-def test_low_rank_kernels_serve_unless_near_cells_foretell_their_errors(local, monkeypatch):
+def test_low_rank_kernels_serve_unless_near_cells_foretell_their_errors(local):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 200))
     seen = rng.random(values.shape) < 0.3
@@ -28,10 +28,19 @@ def test_low_rank_kernels_serve_unless_near_cells_foretell_their_errors(local, m
         seen = (rng.random((200, 40)) < 0.3).repeat(5, axis=1)
     observed = relation(values + rng.normal(size=values.shape) / 2, seen)
     held_out = rng.random(len(observed)) < 0.15
-    assert not trial.worth_trying(observed, QUICK)
-    monkeypatch.setattr(trial, "_LEAST_WORK", 0)
+    assert not trial.worth_trying(observed.subset(np.arange(5000)), QUICK)
     assert (low_rank.fit_if_enough(observed, held_out, QUICK, HERE) is None) == local
     assert not trial.worth_trying(observed, Settings(learner="least-squares"))
+
+
+@pytest.mark.parametrize("gain, found", [(0.001, False), (0.006, True)])
+def test_a_gain_that_one_small_fold_cannot_show_is_sought_in_others(gain, found, monkeypatch):
+    observed = relation(np.zeros((100, 100)), np.ones((100, 100), bool))
+    held_out, folds = np.arange(len(observed)) < 1500, []
+    monkeypatch.setattr(trial, "_explained", lambda *_: (np.array([gain, 0]), 1500))
+    assert trial.kernels_would_gain(observed, held_out, None, folds.append, 0) == found
+    assert [fold.sum() for fold in folds] == [1500] * 3
+    assert np.sum([held_out, *folds], axis=0).max() == 1
 
 
 @pytest.mark.parametrize("learner", [kronecker, low_rank])

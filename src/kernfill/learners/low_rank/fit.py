@@ -4,6 +4,7 @@ How much work it does, and the memory that it takes, follow from the relation's 
 """
 
 import warnings
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,7 +33,7 @@ from kernfill.numerics.linalg.moments import Packing
 from kernfill.numerics.parallel import Resources, blas_threads
 
 # A fit is carried over to all the cells only if it saw enough of them to stand for the rest.
-_LEAST_CELLS_TO_CARRY = 20_000
+_LEAST_CELLS_TO_CARRY = 6000
 _LEAST_SHARE_TO_CARRY = 0.75
 _RANKS = (64, 48, 32, 24, 16, 12, 8, 6, 4)
 # The first sweeps take a sample: a larger one places the columns better, and slows each sweep.
@@ -77,11 +78,7 @@ def fit_if_enough(
     if not worth_trying(observed, settings):
         return None
     fit = _Fit(observed, ~held_out, settings, resources)
-    scores = fit.predictor.estimate(observed.cells, resources, spread=False).scores
-    errors = (
-        fit.values.targets(observed.space.embed(observed.codes)) - fit.values.targets(scores)
-    )[:, 0]
-    if kernels_would_gain(observed.cells.index, errors, held_out):
+    if kernels_would_gain(observed, held_out, fit.errors(), fit.errors_without, settings.seed):
         return None
     return _completed(fit, held_out, settings)
 
@@ -91,7 +88,7 @@ def _completed(fit: "_Fit", held_out: Bools, settings: Settings) -> RelationFit:
     estimate = fit.predictor.estimate(observed.cells[held_out], resources)
     everything, seen = np.ones(len(observed), dtype=bool), observed.total - len(estimate)
     if len(estimate) and seen >= max(_LEAST_CELLS_TO_CARRY, _LEAST_SHARE_TO_CARRY * observed.total):
-        fit.carry_on(everything)
+        fit.carry_on(everything, fit.budget.later_sweeps, "adding held-out cells")
     elif len(estimate):
         fit = _Fit(observed, everything, settings, resources)
     return RelationFit(fit.predictor, estimate, fit.influence)
@@ -142,11 +139,23 @@ class _Fit:
             sweeps, task = budget.later_sweeps + 1, "fitting all the rows"
         self._sweep(tiling, features, sweeps, task)
 
-    def carry_on(self, chosen: Bools) -> None:
-        """Take more cells, read in the same way, so that the fit so far still holds."""
+    def carry_on(self, chosen: Bools, sweeps: int, task: str) -> None:
+        """Take other cells, read in the same way, so that the fit so far still holds."""
         tiling = tiling_of(self.observed, chosen, self.values, self.resources)
         features = self._features(patterns(tiling, self.loadings))
-        self._sweep(tiling, features, self.budget.later_sweeps, "adding held-out cells")
+        self._sweep(tiling, features, sweeps, task)
+
+    def errors(self) -> Floats:
+        """(cells,): in standard units, for a value that is one number."""
+        observed, targets = self.observed, self.values.targets
+        scores = self.predictor.estimate(observed.cells, self.resources, spread=False).scores
+        return (targets(observed.space.embed(observed.codes)) - targets(scores))[:, 0]
+
+    def errors_without(self, fold: Bools) -> Floats:
+        """Of a copy that carries on with all the other cells."""
+        other = copy(self)
+        other.carry_on(~fold, self.budget.later_sweeps + 1, "trying low-rank kernels")
+        return other.errors()
 
     def _features(self, raw: list[Floats]) -> list[Floats]:
         each = enumerate(self.describers)

@@ -5,6 +5,8 @@ kernels gain where the residuals of like entities do: entities that have the sam
 residuals in them.
 """
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 from scipy import sparse
 
@@ -14,7 +16,11 @@ from kernfill.learners.settings import Settings
 from kernfill.learners.similarity.content import described
 from kernfill.learners.similarity.profiles import cosines
 
-_LEAST_WORK = 1e7  # cells times entities; below it, exact kernels take only a few seconds
+_LEAST_WORK, _LEAST_CELLS = 1e7, 8000
+"""Below so many cells times entities, exact kernels take only a few seconds, and so many cells are
+needed for a trial: with fewer it would miss too much."""
+_QUICK_DISCOUNT = 0.5  # where they take only seconds, so much of the gain by residuals will do
+_ENOUGH_TESTED, _MOST_FOLDS = 6000, 4  # with fewer cells, chance hides the least gain
 _MOST_ENTITIES, _MOST_TESTED = 1500, 15_000  # more sharpen the test, and slow it
 _POWERS = 2, 8  # of the cosines between patterns: a wide neighbourhood and a narrow one
 _LEAST_GAINS = np.array([0.003, 0.02])
@@ -24,7 +30,7 @@ _LEAST_STATISTIC = 14  # chi-square with two degrees of freedom passes it once i
 
 
 def worth_trying(observed: Observations, settings: Settings) -> bool:
-    """Whether exact kernels are slow here, and the trial can see all that they would use."""
+    """Whether exact kernels are much slower here, and the trial can see all that they would use."""
     free = settings.learner == settings.solver == "auto" and settings.effort != "thorough"
     plain = observed.set_of_axis == (0, 1) and observed.space.ordered and not observed.context_names
     return (
@@ -33,17 +39,52 @@ def worth_trying(observed: Observations, settings: Settings) -> bool:
         and settings.kernel is None
         and settings.penalty is None
         and not any(described(entities).any() for entities in observed.entity_sets)
-        and len(observed) * sum(observed.shape) >= _LEAST_WORK
+        and (_work(observed) >= _LEAST_WORK or len(observed) >= _LEAST_CELLS)
     )
 
 
-def kernels_would_gain(index: Ints, errors: Floats, held_out: Bools) -> bool:
-    """From cells by two axes, and the standardised errors of a fit without the held-out ones."""
-    for entities, lines in (index.T, index.T[::-1]):
-        gains, count = _explained(entities, lines, errors, held_out)
-        if np.any((gains >= _LEAST_GAINS) & (gains * count >= _LEAST_STATISTIC)):
-            return True
-    return False
+def kernels_would_gain(
+    observed: Observations,
+    held_out: Bools,
+    errors: Floats,
+    errors_without: Callable[[Bools], Floats],
+    seed: int,
+) -> bool:
+    """From the standardised errors in all cells of a fit without the held-out ones.
+
+    Where those are few, further folds are tested, for which that fit is carried on. It then still
+    remembers them a little, which hides gains by residuals, so these count by patterns alone.
+    """
+    sides = observed.cells.index.T, observed.cells.index.T[::-1]
+    least = _LEAST_GAINS * (1, 1 if _work(observed) >= _LEAST_WORK else _QUICK_DISCOUNT)
+    first = [_explained(entities, lines, errors, held_out) for entities, lines in sides]
+    if any(_shows(gains[1] * count, count, least[1]) for gains, count in first):
+        return True
+    totals = np.array([(gains[0] * count, count) for gains, count in first])
+    for fold in _further_folds(held_out, seed):
+        errors = errors_without(fold)
+        for total, (entities, lines) in zip(totals, sides, strict=True):
+            gains, count = _explained(entities, lines, errors, fold)
+            total += gains[0] * count - len(_POWERS), count  # less what chance would add
+    return any(_shows(statistic, count, least[0]) for statistic, count in totals)
+
+
+def _work(observed: Observations) -> int:
+    return len(observed) * sum(observed.shape)
+
+
+def _shows(statistic: float, count: int, least_gain: float) -> bool:
+    return bool(statistic >= max(least_gain * count, _LEAST_STATISTIC))
+
+
+def _further_folds(held_out: Bools, seed: int) -> Iterator[Bools]:
+    """Each as large as the held-out cells, and apart from those and from each other."""
+    size = np.count_nonzero(held_out)
+    others = np.random.default_rng(seed).permutation(np.flatnonzero(~held_out))
+    for at in range(min(_MOST_FOLDS, -(-_ENOUGH_TESTED // size)) - 1 if size else 0):
+        fold = np.zeros_like(held_out)
+        fold[others[at * size : (at + 1) * size]] = True
+        yield fold
 
 
 def _explained(entities: Ints, lines: Ints, errors: Floats, held_out: Bools) -> tuple[Floats, int]:
