@@ -147,12 +147,15 @@ class Relation:
         )
         self._reading = replace(source.options, na=na, not_applicable=tokens)
         sides = inputs.pairs(features), inputs.pairs(similarity)
-        describe = partial(_described, self._reading, *sides, mask)
+
+        def describe(data: Any) -> Run:
+            return inputs.described(data, description, self._reading, *sides, mask)
+
         self._unread = None
         if mask is None:
             self._unread = Unread.of(source.data, description, self._reading, describe)
         if self._unread is None:
-            self._run = describe(source.data, description)
+            self._run = describe(source.data)
 
     def __repr__(self) -> str:
         if (unread := self._unread) is not None and "_run" not in vars(self):
@@ -163,7 +166,7 @@ class Relation:
     def _run(self) -> Run:
         """As it is read in this process."""
         assert self._unread is not None
-        return self._unread.describe(self._unread.parts.whole(None), self._unread.given)
+        return self._unread.describe(self._unread.parts.whole(None))
 
     def _read(self, resources: Resources, obstacle: str | None = None) -> Run:
         """On the workers if it can be. An `obstacle` is what needs the cells in this process."""
@@ -575,12 +578,6 @@ def _with_its_cells(model: Model, purpose: str) -> Model:
         return model
     run = imputer.gathered(model._resources, purpose)
     return Model(replace(model._saved, imputer=run.imputer), model._resources, run)
-
-
-def _described(
-    reading: ReadOptions, features: Any, similarities: Any, mask: Any, data: Any, given: Description
-) -> Run:
-    return inputs.described(data, given, reading, features, similarities, mask)
 
 
 def _popped_resources(options: dict[str, Any]) -> Resources:

@@ -93,7 +93,7 @@ class ShardedImputer(RelationImputer):
         return self.shards if self.shards is not None and self.shards.is_reachable else None
 
     def _not_in_the_fit(self, more: Observations) -> Observations | None:
-        if (shards := self._reachable) is None:
+        if (shards := self._reachable) is None or not len(more):
             return None
         found = shards.ask(partial(_holds, more.cells.index, more.shape))
         return more.subset(~np.any(list(found), axis=0))

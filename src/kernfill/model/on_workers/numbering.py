@@ -73,7 +73,8 @@ def numbered(
     notes = [repeats_note(layout, differing)] if differing else []
     if unused:
         finding = f"{counted(unused, 'row')} with a value stayed as typed, and out of the fit"
-        notes.append(Guess(finding, "it is not of its kind, or only part of a vector", "", True))
+        reason = "it is a code for missing, a wild value, or only part of a vector"
+        notes.append(Guess(finding, reason, notable=True))
     cells = Cells.at(gaps, len(layout.context))
     return Numbered(merged.map(itemgetter(0)), dealing.stripe, tallies, cells, tuple(notes))
 

@@ -17,7 +17,7 @@ from kernfill.data.column import Column, Ids
 from kernfill.data.declared import position_of
 from kernfill.data.guessing import MOST_LABELS
 from kernfill.data.layout import Roster, key_ids
-from kernfill.data.views import RearrangedSheet
+from kernfill.data.views import RearrangedSheet, key_column
 from kernfill.io import ReadOptions
 from kernfill.io.parts import Part, Parts, some_rows, stacked
 from kernfill.numerics.parallel import Resources
@@ -54,9 +54,16 @@ class Digest(RearrangedSheet):
     """A few of the rows, under keys that know all the ids."""
 
     def __init__(
-        self, rows: "FrameSheet", origins: Ints, sources: dict[int, str], rosters: Sequence[Roster]
+        self,
+        rows: "FrameSheet",
+        origins: Ints,
+        sources: dict[int, str],
+        rosters: Sequence[Roster],
+        ignored: Iterable[str],
     ) -> None:
-        super().__init__(rows, rows.columns)
+        """The `ignored` columns are there by name alone."""
+        unused = [key_column(name, len(origins)) for name in ignored if name not in rows.names]
+        super().__init__(rows, [*rows.columns, *unused])
         self._rows, self._origins, self._sources, self._rosters = rows, origins, sources, rosters
 
     @property
@@ -104,7 +111,8 @@ def surveyed(
         parts.source, [*samples, _thinned(parts.source, distinct, keys, options)], options
     )
     rosters = [Roster(tuple(own), tuple(own.values())) for own in originals]
-    return Digest(sheet, origins, sources, rosters), sizes
+    ignored = [name for name in given.ignore if name in parts.columns()]
+    return Digest(sheet, origins, sources, rosters, ignored), sizes
 
 
 def _survey(

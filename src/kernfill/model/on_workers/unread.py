@@ -31,15 +31,11 @@ class Unread:
     parts: Parts
     given: Description
     reading: ReadOptions
-    describe: Callable[[Any, Description], Run]
+    describe: Callable[[Any], Run]
 
     @classmethod
     def of(
-        cls,
-        data: Any,
-        given: Description,
-        reading: ReadOptions,
-        describe: Callable[[Any, Description], Run],
+        cls, data: Any, given: Description, reading: ReadOptions, describe: Callable[[Any], Run]
     ) -> "Unread | None":
         """None for data that is best read at once."""
         parts = Parts.of(data) if given.keys and not given.matrix else None
@@ -55,7 +51,7 @@ class Unread:
         rows = self.parts.rows(resources.client)
         bundled = len(self.given.keys) > 2 or self.given.same
         if rows <= FEW_ROWS * (_BUNDLED if bundled else 1):
-            return self.describe(self.parts.whole(resources.client), self.given)
+            return self.describe(self.parts.whole(resources.client))
         if (obstacle := obstacle or _obstacle(self.given)) is None:
             if (run := self._on_workers(rows, resources)) is not None:
                 return run
@@ -67,7 +63,7 @@ class Unread:
             KernfillWarning,
             stacklevel=4,
         )
-        return self.describe(data, self.given)
+        return self.describe(data)
 
     def whole(self, rows: int, resources: Resources, purpose: str) -> Any:
         if (needed := rows * _BYTES_A_ROW) > resources.memory:
@@ -82,9 +78,7 @@ class Unread:
         """A run on the digest; None if that turns out to be no plain relation."""
         declared = reading_as_declared(self.reading, self.given.types)
         digest, sizes = surveyed(self.parts, rows, self.given, declared, resources)
-        # The digest lacks the columns that are not in use, which need no ignoring.
-        ignore = tuple(name for name in self.given.ignore if name not in self.parts.columns())
-        run = self.describe(digest, replace(self.given, ignore=ignore))
+        run = self.describe(digest)
         if type(imputer := run.imputer) is not RelationImputer:
             return None
         own = {field.name: getattr(imputer, field.name) for field in fields(imputer)}
