@@ -79,7 +79,7 @@ def _shows(statistic: float, count: int, least_gain: float) -> bool:
 
 def _further_folds(held_out: Bools, seed: int) -> Iterator[Bools]:
     """Each as large as the held-out cells, and apart from those and from each other."""
-    size = np.count_nonzero(held_out)
+    size = int(held_out.sum())
     others = np.random.default_rng(seed).permutation(np.flatnonzero(~held_out))
     for at in range(min(_MOST_FOLDS, -(-_ENOUGH_TESTED // size)) - 1 if size else 0):
         fold = np.zeros_like(held_out)

@@ -58,7 +58,7 @@ def numbered(
     read = Remote.made(resources.client, partial(_read, layout, options, dealing), items)
     merge = partial(dealing.merged, layout.values.space)
     merged = read.shuffled(_share, merge, dealing.count)
-    unused, gaps, tickets = 0, np.empty((0, len(shape)), np.int32), np.empty(0)
+    unused, (gaps, tickets) = 0, _lowest(np.empty((0, len(shape)), np.int32), np.empty(0))
     for done, own in enumerate(read.ask(itemgetter(1)), 1):
         unused += own.unused
         gaps, tickets = _lowest(np.vstack([gaps, own.gaps]), np.append(tickets, own.tickets))
@@ -84,7 +84,7 @@ def _read(
 ) -> tuple[list[Shard], _Read]:
     seed, expected, parts = item
     rng, rows, unused = np.random.default_rng(seed), 0, 0
-    shares, gaps = [], [np.empty((0, len(layout.keys)), np.int32)]
+    shares, gaps = [], []
     for sheet in (sheet for part in parts for sheet in part.sheets(options)):
         listing = layout.listing(sheet)
         index, codes = listing.cells.index, layout.codes(listing)

@@ -45,7 +45,7 @@ class _Chunk:
     part: int
     source: str
     rows: int
-    ids: list[tuple[Sequence[str], Sequence[Hashable]]]
+    ids: Sequence[tuple[Sequence[str], Sequence[Hashable]]]
     sample: _Rows
     distinct: _Rows
 
