@@ -4,6 +4,8 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit
 
+from kernfill.numerics.linalg.nested import Effects, Nest
+
 Result = dict[str, tuple[float, float]]
 """By term, the estimate and its variance. A variance component has no variance here."""
 
@@ -12,31 +14,34 @@ def _mixed(frame, random, root, start):
     """REML for equal clusters in consecutive rows. `root` makes the effects' relative root."""
     terms = [term for term in ("arm", "x", "w") if term in frame]
     count = frame.cluster.nunique()
-    both = np.column_stack([np.ones(len(frame)), frame[[*terms, "y"]].to_numpy(float)])
+    both = np.column_stack([np.ones(len(frame)), *(frame[name] for name in [*terms, "y"])])
     design = both[:, random].reshape(count, -1, len(random)).transpose(0, 2, 1)
     crossed = design @ both.reshape(count, -1, both.shape[1])
+    nest, shift = Nest(np.arange(count)[:, None]), np.ascontiguousarray(crossed)
     gram, df = both.T @ both, len(frame) - len(terms) - 1
 
     def solved(parameters):
         factor = root(parameters)
-        inner = factor.T @ crossed[:, :, random] @ factor + np.eye(len(random))
-        moved = factor.T @ crossed
-        reduced = gram - np.einsum("gka,gkb->ab", moved, np.linalg.solve(inner, moved))
-        inverse = np.linalg.inv(reduced[:-1, :-1])
-        estimates = inverse @ reduced[-1, :-1]
-        noise = (reduced[-1, -1] - estimates @ reduced[-1, :-1]) / df
-        logs = np.linalg.slogdet(inner)[1].sum() - np.linalg.slogdet(inverse)[1]
-        return df * np.log(noise) + logs, estimates, noise * inverse.diagonal(), noise
+        effects = Effects.given(nest, [factor @ factor.T], crossed[:, :, random], shift)
+        return gram - effects.explained, effects.log_determinant
+
+    def deviance(parameters):
+        reduced, logs = solved(parameters)
+        pivots = np.log(np.linalg.cholesky(reduced).diagonal() ** 2)
+        return df * pivots[-1] + pivots[:-1].sum() + logs
 
     if start is None:
-        best = minimize_scalar(lambda at: solved(at)[0], bounds=(0, 3), options={"xatol": 1e-3}).x
+        best = minimize_scalar(deviance, bounds=(0, 3), options={"xatol": 1e-3}).x
     else:
-        best = minimize(lambda at: solved(at)[0], start, method="SLSQP", tol=1e-3).x
-        if np.abs(best).max() > 3:  # The quick optimiser runs off about once in 3,000 fits.
-            best = minimize(lambda at: solved(at)[0], start, bounds=[(-3, 3)] * len(start)).x
-    _, estimates, variances, noise = solved(best)
-    result = dict(zip(terms, zip(estimates[1:], variances[1:], strict=True), strict=True))
-    return result, noise * root(best) @ root(best).T, noise
+        # Scaled so that the first step, which is the gradient itself, is about Newton's.
+        scaled, bounds = lambda at: deviance(at) / (5 * count), [(-3, 3)] * len(start)
+        best = minimize(scaled, start, method="SLSQP", bounds=bounds, tol=1e-5).x
+    reduced = solved(best)[0]
+    inverse = np.linalg.inv(reduced[:-1, :-1])
+    estimates = inverse @ reduced[-1, :-1]
+    noise = (reduced[-1, -1] - estimates @ reduced[-1, :-1]) / df
+    pairs = zip(estimates[1:], noise * inverse.diagonal()[1:], strict=True)
+    return dict(zip(terms, pairs, strict=True)), noise * root(best) @ root(best).T, noise
 
 
 def intercepts(frame) -> Result:

@@ -17,12 +17,20 @@ SAMPLES = 300
 COPIES = 10
 BATCH = 50
 """Samples whose results are cached together, so that a run can be resumed."""
+CHECKED = 150
+"""One sample in so many is also drawn without its study's shortcut."""
 COMPONENTS = ("icc", "slope variance")
 
 
 def kernfill_copies(name, seeds):
+    study = STUDIES[name]
     for seed in seeds:
-        yield kf.fit(sample(name, seed)[1], seed=seed, **STUDIES[name].options).sample(COPIES)
+        fit = partial(kf.fit, sample(name, seed)[1], seed=seed, **study.options)
+        copies = fit(**study.shortcut).sample(COPIES)
+        if study.shortcut and seed % CHECKED == 0:
+            same = map(pd.DataFrame.equals, copies, fit().sample(COPIES))
+            assert all(same), f"{study.shortcut} changes the copies of {name}"
+        yield copies
 
 
 def mice_copies(name, seeds):

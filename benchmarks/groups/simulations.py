@@ -24,6 +24,8 @@ class Study:
     """The degrees of freedom that the analysis has without gaps."""
     options: dict[str, str] = field(default_factory=dict)
     """The analysis's own: its group, and its time."""
+    shortcut: dict[str, str] = field(default_factory=lambda: {"learner": "mixed"})
+    """Options that shorten the fit, and leave the copies as they are."""
 
 
 def lost(rng, driver, share):
@@ -145,8 +147,12 @@ STUDIES = {
         SUBJECTS - 3,
         {"group": "subject", "time": "visit"},
     ),
-    "dropout, wide": Study(wide_trial, analyses.last_visit, {"arm": -3.0}, SUBJECTS - 3),
-    "weighted mean": Study(weighted_survey, analyses.weighted_mean, {"mean": 1.0}, 499),
+    "dropout, wide": Study(
+        wide_trial, analyses.last_visit, {"arm": -3.0}, SUBJECTS - 3, shortcut={"effort": "quick"}
+    ),
+    "weighted mean": Study(
+        weighted_survey, analyses.weighted_mean, {"mean": 1.0}, 499, shortcut={}
+    ),
 }
 
 

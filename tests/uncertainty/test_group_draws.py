@@ -17,7 +17,7 @@ from kernfill.numerics.parallel import Resources
 from kernfill.uncertainty.calibration import calibrate
 from kernfill.uncertainty.chained.dropout import outlasts
 from kernfill.uncertainty.chained.flat import draw_flat
-from kernfill.uncertainty.chained.weights import survey_weights
+from kernfill.uncertainty.chained.weights import possible_weights
 from kernfill.uncertainty.draws import DrawRequest
 from kernfill.uncertainty.group_draws import draw_groups
 from kernfill.uncertainty.reference import jump_to_reference
@@ -215,29 +215,47 @@ def test_random_gaps_and_skipped_pages_are_not_dropout():
 @pytest.mark.parametrize("space", [Real(), Ratio()], ids=lambda own: own.kind)
 def test_rows_with_large_weights_get_their_own_level_slope_and_spread(space):
     rng = np.random.default_rng(0)
-    size, x, errors = rng.normal(size=(3, 2000))
+    size, x, errors, income = rng.normal(size=(4, 2000))
     weight = np.exp(size)
     mean = 0.5 * weight + 0.3 * size * x
-    columns = {"y": mean + np.exp(size / 3) * errors, "x": x, "weight": space.to_codes(weight)}
-    table = without(table_of(columns, spaces={"weight": space}), y=slice(None, None, 3))
-    copies = np.array(draw_flat(noise, request_for(table, 10)))
+    columns = {"y": mean + np.exp(size / 3) * errors, "x": x, "v17": space.to_codes(weight)}
+    columns["income"] = np.exp(income)
+    table = table_of(columns, [np.arange(2000) // 20], spaces={"v17": space})
+    copies = drawn(without(table, y=slice(None, None, 3)), 10)
     left = ((copies[:, :, 0] - mean) / np.exp(size / 3))[:, ::3][:, size[::3] > 1.3]
     assert abs(left.mean()) < 0.2 and left.std() == pytest.approx(1, abs=0.2)
 
 
-def test_a_survey_weight_is_told_from_other_columns():
+def test_a_possible_weight_is_known_by_its_values():
     rng = np.random.default_rng(0)
     uneven, body = np.exp(rng.normal(size=100)), rng.normal(75, 15, 100)
-    columns = {"WTMEC2YR": uneven, "sample_weight": uneven, "weight": body, "income": uneven}
-    assert survey_weights(table_of(columns)).tolist() == [True, True, False, False]
+    strata, incomplete = rng.choice([1.0, 1, 1, 4, 20], 100), np.append(np.nan, uneven[1:])
+    columns = {"a": uneven, "b": strata, "weight": body, "w": uneven - 1, "wt": incomplete}
+    assert possible_weights(table_of(columns)).tolist() == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("lacking", ["x", "y"])
+def test_slopes_differ_as_much_whichever_of_their_columns_has_gaps(lacking):
+    rng = np.random.default_rng(0)
+    group, x = np.repeat(np.arange(150), 12), rng.normal(size=1800)
+    y = (0.5 + 0.5 * rng.normal(size=150)[group]) * x + 0.5 * rng.normal(size=150)[group]
+    full = table_of({"x": x, "y": y + 0.6 * rng.normal(size=1800)}, [group])
+    driver = full.codes[:, int(lacking == "x")]
+    gaps = rng.random(1800) < np.where(driver > 0, 0.55, 0.2)
+
+    def scatter(codes):
+        return np.var([np.polyfit(*own.T, 1)[0] for own in codes.reshape(150, 12, 2)])
+
+    copies = drawn(without(full, **{lacking: gaps}), 3)
+    assert np.mean([*map(scatter, copies)]) == pytest.approx(scatter(full.codes), rel=0.12)
 
 
 @pytest.mark.filterwarnings("ignore::kernfill.KernfillWarning")
-def test_a_frame_is_drawn_by_its_groups_whatever_the_effort():
+def test_a_frame_is_drawn_by_its_groups_whatever_the_learner():
     given = patients(30)[1]
     quick, normal = (
-        kf.fit(given, group="patient", time="visit", effort=effort)
-        for effort in ("quick", "normal")
+        kf.fit(given, group="patient", time="visit", **options)
+        for options in ({"learner": "mixed"}, {})
     )
     (copy,), (jumped,) = quick.sample(1), quick.sample(1, reference={"arm": "placebo"})
     assert copy.equals(normal.sample(1)[0]) and not copy.isna().any().any()

@@ -12,7 +12,7 @@ from kernfill.uncertainty.reference import jump_to_reference
 
 
 def draw_copies(predictor: object, request: DrawRequest) -> list[Floats]:
-    """`draw_table`, with a chain for dropout and for survey weights, and any jump to reference."""
+    """`draw_table`, with a chain for dropout, and any jump to reference."""
     draw, at_random = partial(draw_table, predictor), replace(request, reference=None)
     copies = draw_flat(draw, at_random) if isinstance(predictor, TableModel) else draw(at_random)
     return copies if request.reference is None else jump_to_reference(request, copies)

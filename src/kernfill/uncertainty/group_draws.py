@@ -16,7 +16,7 @@ from kernfill.learners.multilevel.predictor import MultilevelModel
 from kernfill.numerics.linalg.nested import Nest
 from kernfill.numerics.parallel import blas_threads
 from kernfill.uncertainty.chained.chain import Chain, Columns, many_labels
-from kernfill.uncertainty.chained.weights import survey_weights
+from kernfill.uncertainty.chained.weights import possible_weights
 from kernfill.uncertainty.draws import DrawRequest, draw_table
 
 _FEWEST_AT_A_VISIT = 25
@@ -56,7 +56,7 @@ def draw_groups(predictor: MultilevelModel, request: DrawRequest) -> list[Floats
 class _Sampler:
     def __init__(self, rows: Grouped, table: Table, design: Design, order: Ints):
         self.rows, self.order = rows, order
-        spaces, weights = [table.spaces[column] for column in order], survey_weights(table)
+        spaces, weights = [table.spaces[column] for column in order], possible_weights(table)
         self.columns = Columns(spaces, design.levels[order], weights[order])
         self.subjects = _Subjects.of(rows, table, design, order)
         self.by_row: Chain | None = None
@@ -107,7 +107,7 @@ class _Subjects:
         )
         remote = (visit != visit[:, None]) & (column != column[:, None])
         remote &= np.outer(visit, visit) > 0
-        weights = survey_weights(table)[column] & (visit == 0)
+        weights = possible_weights(table)[column] & (visit == 0)
         columns = Columns([table.spaces[at] for at in column], levels, weights, remote)
         return cls((cells[0], cells[1]), places, Chain(subjects, columns, whole_units=True))
 

@@ -87,7 +87,8 @@ class ColumnModel:
     """A number's mean, or each label's frequency."""
     mixed: MixedRegression | None
     slopes: Slopes | None
-    """Of what the table learner leaves. Both are None for labels and for constant columns."""
+    """Of what the table learner leaves. Both are None for labels and for constant columns, and
+    this one also where there is no table learner."""
     weights: Floats
     """(situations, candidates)."""
     factors: Floats

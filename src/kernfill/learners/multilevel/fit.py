@@ -22,6 +22,8 @@ from kernfill.learners.settings import Settings
 from kernfill.learners.tabular.workload import workload_for
 from kernfill.numerics.parallel import Resources
 
+MIXED = "mixed"
+"""The learner's name for the linear models alone, which is enough for drawing copies."""
 _SAMPLE_ROWS = 5_000
 """The normal models and the blends learn from about this many rows. Fills use all of a group's."""
 _FEWEST_A_GROUP = 40
@@ -40,6 +42,8 @@ def memory_needed(table: Table, settings: Settings, resources: Resources) -> int
     largest = np.unique(groups[groups[:, 0] >= 0, 0], return_counts=True)[1].max(initial=1)
     block = min(len(groups), ROWS_A_BLOCK + int(largest))
     own = 8 * 6 * (table.codes.size + block * variables**2)
+    if settings.learner == MIXED:
+        return own
     return own + tabular.memory_needed(table, settings, max(resources.memory - own, 0))
 
 
@@ -52,28 +56,30 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
     sample = replace(whole[sampled], origin=np.arange(len(sampled)))
     variables = Variables.of(sample.codes, table.spaces)
 
-    # The table learner gets no more rows than it would use, so that the sample is among them.
-    luck = rng.random(len(whole)) - np.isin(np.arange(len(whole)), sampled)
-    taught = np.sort(
-        np.argsort(luck)[
-            : max(workload_for(table, settings, resources.memory)[0].rows, len(sample))
-        ]
-    )
-    view = View.of(whole.depth, variables, design, whole)
-    fits = [FlatFit.of(view, table, whole[taught], settings, resources)]
-    residuals = _residuals(fits[0], table, whole, taught)
-    by_table = {
-        column: _among(own, taught[own.rows], sampled)
-        for column, own in fits[0].held_out.items()
-        if design.levels[column] == whole.depth
-    }
-    for level in np.unique(design.levels[np.isnan(whole.codes).any(axis=0)]).tolist():
-        if level < whole.depth and sample.nest.counts[level] >= _FEWEST_FOR_A_TABLE:
-            view = View.of(level, variables, design, sample)
-            fits.append(FlatFit.of(view, table, sample, settings, resources))
-            by_table |= {
-                c: own for c, own in fits[-1].held_out.items() if design.levels[c] == level
-            }
+    linear, residuals = settings.learner == MIXED, np.full(whole.codes.shape, np.nan)
+    fits: list[FlatFit] = []
+    by_table: dict[int, HeldOut] = {}
+    if not linear:
+        # The table learner gets no more rows than it would use, so that the sample is among them.
+        luck = rng.random(len(whole)) - np.isin(np.arange(len(whole)), sampled)
+        most = max(workload_for(table, settings, resources.memory)[0].rows, len(sample))
+        taught, view = (
+            np.sort(np.argsort(luck)[:most]),
+            View.of(whole.depth, variables, design, whole),
+        )
+        fits.append(FlatFit.of(view, table, whole[taught], settings, resources))
+        for column, own in fits[0].held_out.items():
+            at = taught[own.rows]
+            if table.spaces[column].ordered:
+                residuals[at, column] = whole.codes[at, column] - own.estimate.scores[:, 0]
+            if design.levels[column] == whole.depth:
+                by_table[column] = _among(own, at, sampled)
+        for level in np.unique(design.levels[np.isnan(whole.codes).any(axis=0)]).tolist():
+            if level < whole.depth and sample.nest.counts[level] >= _FEWEST_FOR_A_TABLE:
+                view = View.of(level, variables, design, sample)
+                fits.append(FlatFit.of(view, table, sample, settings, resources))
+                held_out = fits[-1].held_out.items()
+                by_table |= {c: own for c, own in held_out if design.levels[c] == level}
 
     columns = range(len(table.names))
     # Each column's chance is its own, whatever its position.
@@ -87,26 +93,30 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
     ]
     panels = fit_panels(variables, design, sample)
     level, folds = _folds(panels, design, sample, trials, rng, resources)
-    if (runs := np.array([any(trial.refits for trial in own) for own in trials])).any():
+    runs = np.array([any(trial.refits for trial in own) for own in trials])
+    if runs.any() and not linear:
         for at in range(min(-(-_REFITTED_ROWS // len(sample)), _FOLDS)):
             groups = whole.nest.groups[:, level]
             hidden = np.isin(groups, groups[sampled[folds[at].rows]])[:, None] & runs
             if np.isfinite((shown := whole.without(hidden)[taught]).codes).any(axis=0).all():
                 flat = FlatFit.of(fits[0].flat.view, table, shown, settings, resources).flat
                 folds[at] = replace(folds[at], flat=flat)
-    validation = Validation(design, sample, residuals[sampled], folds, level, resources.alone())
+    validation = Validation(
+        design, sample, residuals[sampled], folds, level, linear, resources.alone()
+    )
     varying = variables[design.levels[variables.columns] == whole.depth]
 
     def fit_column(column: int) -> tuple[ColumnModel, HeldOut]:
         model = ColumnModel.unweighed(
             column, table.spaces[column], variables, whole.codes[:, column]
         )
-        if design.levels[column] == whole.depth and np.isfinite(residuals[sampled, column]).any():
+        codes, left = sample.codes[:, column], residuals[sampled, column]
+        number = table.spaces[column].ordered and design.levels[column] == whole.depth
+        if number and np.isfinite(codes if linear else left).any():
             others, free = (own[own.columns != column] for own in (variables, varying))
-            mixed = MixedRegression.of(sample.codes[:, column], others, free, sample)
-            model = replace(
-                model, mixed=mixed, slopes=Slopes.of(residuals[sampled, column], free, sample)
-            )
+            slopes = None if linear else Slopes.of(left, free, sample)
+            mixed = MixedRegression.of(codes, others, free, sample)
+            model = replace(model, mixed=mixed, slopes=slopes)
         model, held_out = validation.run(model, trials[column], by_table.get(column), rngs[column])
         held_out = replace(held_out, rows=sampled[held_out.rows])
         if design.levels[column] < whole.depth:
@@ -114,11 +124,22 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
         held_out = replace(held_out, rows=whole.origin[held_out.rows])
         return model, held_out[np.argsort(held_out.rows)]
 
-    models, held_out = zip(*resources.map(fit_column, columns, "Weighing groups"), strict=True)
+    models, tests = zip(*resources.map(fit_column, columns, "Weighing groups"), strict=True)
     flats = tuple(own.flat for own in fits)
     in_order = residuals[np.argsort(whole.origin)]
     predictor = MultilevelModel(table, in_order, design, panels, flats, models)
-    return TableFit(predictor, held_out, fits[0].influence, notes=_notes(table, design, given))
+    influence = _correlated(variables, sample) if linear else fits[0].influence
+    return TableFit(predictor, tests, influence, notes=_notes(table, design, given))
+
+
+def _correlated(variables: Variables, rows: Grouped) -> Floats:
+    """(columns, columns): each one's shares of its squared correlations with the others."""
+    values = np.nan_to_num(variables.read(rows.codes))
+    values /= np.linalg.norm(values, axis=0) + 1e-12
+    owners = variables.columns == np.arange(rows.codes.shape[1])[:, None]
+    squares = owners @ (values.T @ values) ** 2 @ owners.T * (1 - np.eye(len(owners)))
+    shares: Floats = squares / (squares.sum(axis=1, keepdims=True) + 1e-300)
+    return shares
 
 
 def _notes(table: Table, design: Design, given: Grouped) -> list[Guess]:
@@ -154,15 +175,6 @@ def _among(held_out: HeldOut, rows: Ints, sampled: Ints) -> HeldOut:
     return replace(held_out, rows=sampled.searchsorted(rows))[
         np.flatnonzero(np.isin(rows, sampled))
     ]
-
-
-def _residuals(fit: FlatFit, table: Table, whole: Grouped, taught: Ints) -> Floats:
-    residuals = np.full(whole.codes.shape, np.nan)
-    for column, own in fit.held_out.items():
-        if table.spaces[column].ordered:
-            rows = taught[own.rows]
-            residuals[rows, column] = whole.codes[rows, column] - own.estimate.scores[:, 0]
-    return residuals
 
 
 def _folds(

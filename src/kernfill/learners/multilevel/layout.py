@@ -62,6 +62,12 @@ class Grouped:
         nest = Nest.of(self.nest.groups[rows])
         return Grouped(self.codes[rows], nest, self.time[rows], self.origin[rows], self.ids[rows])
 
+    def repeated(self, count: int) -> "Grouped":
+        """Copies one after another, which share no group."""
+        turns, rows = np.divmod(np.arange(count * len(self)), len(self))
+        nest = Nest(self.nest.groups[rows] + np.outer(turns, self.nest.counts))
+        return Grouped(self.codes[rows], nest, self.time[rows], self.origin[rows], self.ids[rows])
+
     def without(self, cells: Bools) -> "Grouped":
         return replace(self, codes=np.where(cells, np.nan, self.codes))
 

@@ -6,7 +6,7 @@ from scipy.special import fdtrc
 from kernfill.arrays import Bools, Floats
 from kernfill.data.table import Table
 from kernfill.learners.base import Learner, TableFit
-from kernfill.learners.multilevel.fit import fit_groups, memory_needed
+from kernfill.learners.multilevel.fit import MIXED, fit_groups, memory_needed
 from kernfill.learners.multilevel.layout import Design, Grouped
 from kernfill.learners.multilevel.slopes import varying_slopes
 from kernfill.learners.multilevel.variables import Variables
@@ -21,12 +21,13 @@ _MOST_VARIABLES = 40
 
 
 class Multilevel(Learner[Table]):
-    name, takes, chosen_by, relates_rows = "multilevel", Table, ("auto", "least-squares"), True
+    name, takes, relates_rows = "multilevel", Table, True
+    chosen_by = ("auto", "least-squares", MIXED)
 
     def refusal(self, data: Table, settings: Settings, resources: Resources) -> str | None:
         if data.structure.groups is None:
             return "its rows are not in groups"
-        if not data.structure.declared and not groups_help(data):
+        if not (data.structure.declared or settings.learner == MIXED or groups_help(data)):
             return "the rows of a group are no more alike than other rows"
         return None
 

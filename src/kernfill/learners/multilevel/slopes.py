@@ -107,6 +107,23 @@ def varying_slopes(residuals: Floats, values: Floats, nest: Nest, evidence: floa
     return best[scores[best] > evidence]
 
 
+def slope_gain(outcome: Floats, predictor: Floats, nest: Nest) -> float:
+    """The log likelihood that a random slope adds to a common one, at the level that gains most.
+
+    Both (rows,) are centred in their innermost groups, and the slopes' variance is found on a grid.
+    """
+    free, best = len(outcome) - nest.counts[-1] - 1, 0.0
+    ratios = np.append(0, np.geomspace(1e-3, 100, 24))[:, None] / (predictor.var() + 1e-12)
+    for level in range(len(nest.counts)):
+        squares, products = (nest.sums(predictor * own, level) for own in (predictor, outcome))
+        kept = 1 / (1 + ratios * squares)
+        common = kept @ squares + 1e-12
+        left = outcome @ outcome - (ratios * kept) @ products**2 - (kept @ products) ** 2 / common
+        misfit = free * np.log(np.maximum(left, 1e-9)) - np.log(kept).sum(axis=1) + np.log(common)
+        best = max(best, float(misfit[0] - misfit.min()) / 2)
+    return best
+
+
 def _design(variables: Variables, rows: Grouped) -> Floats:
     return np.column_stack([np.ones(len(rows)), np.nan_to_num(variables.read(rows.codes))])
 

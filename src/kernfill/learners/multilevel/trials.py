@@ -32,9 +32,6 @@ class Trial:
     refits: bool = False
     """Whether the table learner must be fitted again: its own held-out estimates saw the run."""
 
-    def hidden(self, rows: Bools) -> Bools:
-        return self.patterns[self.pattern_of] & rows[:, None]
-
 
 def plain_trial(design: Design, rows: Grouped, column: int, held_out: HeldOut | None) -> Trial:
     """Cells alone, as the table learner held them out; for a constant column, whole groups."""

@@ -36,6 +36,8 @@ class Validation:
     residuals: Floats
     folds: Sequence[Fold]
     fold_level: int
+    linear: bool
+    """Whether there is no table learner, so that no trial waits for its refit."""
     resources: Resources
 
     def run(
@@ -82,21 +84,25 @@ class Validation:
         if self.fold_level == 0 and (trial.level == 0 or (self.rows.depth == 1 and trial.refits)):
             rounds = np.minimum(rounds, 0)  # What these hide in one group is nothing to another.
         for fold in self.folds:
-            if (trial.refits and fold.flat is None) or not fold.rows.any():
+            if (trial.refits and fold.flat is None and not self.linear) or not fold.rows.any():
                 continue
+            turns = np.unique(rounds[fold.rows & scored & (rounds >= 0)])
+            if not len(turns):
+                continue
+            # The turns are answered together, each in its own copy of the groups.
             rows = self.rows[np.isin(outermost, outermost[fold.rows])]
-            for turn in np.unique(rounds[fold.rows & scored & (rounds >= 0)]):
-                hidden = fold.rows & (rounds == turn)
-                shown = rows.without(trial.hidden(hidden)[rows.origin])
-                gaps = np.zeros(shown.codes.shape, bool)
-                gaps[:, model.column] = (hidden & scored)[rows.origin]
-                places = rows.origin[gaps[:, model.column]]
-                flat: Estimate | None = None
-                if by_table is not None:
-                    flat = by_table.estimate[by_table.rows.searchsorted(places)]
-                elif trial.refits and fold.flat is not None:
-                    flat = fold.flat.estimate(shown, gaps, self.resources)[model.column]
-                found.append((places, self._candidates(model, fold, shown, gaps, flat)))
+            hidden = (fold.rows & (rounds == turns[:, None]))[:, rows.origin].ravel()
+            rows = rows.repeated(len(turns))
+            shown = rows.without(trial.patterns[trial.pattern_of[rows.origin]] & hidden[:, None])
+            gaps = np.zeros(shown.codes.shape, bool)
+            gaps[:, model.column] = hidden & scored[rows.origin]
+            places = rows.origin[gaps[:, model.column]]
+            flat: Estimate | None = None
+            if by_table is not None:
+                flat = by_table.estimate[by_table.rows.searchsorted(places)]
+            elif trial.refits and fold.flat is not None:
+                flat = fold.flat.estimate(shown, gaps, self.resources)[model.column]
+            found.append((places, self._candidates(model, fold, shown, gaps, flat)))
         return found
 
     def _candidates(

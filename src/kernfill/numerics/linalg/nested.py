@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from kernfill.arrays import Floats, Ints
+from kernfill.numerics.linalg.compiled import compiled
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +44,9 @@ class Nest:
             parents[level][self.groups[:, level]] = self.groups[:, level - 1]
         return parents
 
-    @cached_property
-    def _members(self) -> list[csr_array]:
-        return [_indicators(level) for level in self.groups.T]
-
-    @cached_property
-    def _children(self) -> list[csr_array]:
-        return [_indicators(parents) for parents in self.parents]
-
     def sums(self, values: Floats, level: int = -1) -> Floats:
         """(rows, ...) to (groups, ...)."""
-        return _summed(self._members[level], values)
+        return _summed(self.groups[:, level], self.counts[level], values)
 
     def means(self, values: Floats, level: int = -1) -> Floats:
         """(rows, ...) to (groups, ...), over the values that are not NaN."""
@@ -64,16 +56,62 @@ class Nest:
 
     def parent_sums(self, values: Floats, level: int) -> Floats:
         """From the groups of `level` to those that enclose them."""
-        return _summed(self._children[level], values)
+        return _summed(self.parents[level], self.counts[level - 1] if level else 1, values)
 
 
-def _indicators(owners: Ints) -> csr_array:
-    return csr_array((np.ones(len(owners)), (owners, np.arange(len(owners)))))
+def _summed(owners: Ints, count: int, values: Floats) -> Floats:
+    sums = np.zeros((count, *values.shape[1:]))
+    if values.size:
+        rows = np.ascontiguousarray(values.reshape(len(values), -1), np.float64)
+        _add_rows(np.ascontiguousarray(owners), rows, sums.reshape(count, -1))
+    return sums
 
 
-def _summed(indicators: csr_array, values: Floats) -> Floats:
-    sums: Floats = indicators @ values.reshape(len(values), -1)
-    return sums.reshape(len(sums), *values.shape[1:])
+@compiled
+def _add_rows(owners: Ints, rows: Floats, sums: Floats) -> None:
+    for row in range(len(owners)):
+        for column in range(rows.shape[1]):
+            sums[owners[row], column] += rows[row, column]
+
+
+@compiled
+def _eliminate(precision: Floats, shift: Floats, prior: Floats, solved: Floats) -> float:
+    """Writes (I + HD)⁻¹ [H h] of each group to `solved`, and returns the sum of log |I + HD|.
+
+    By Gauss-Jordan elimination: on many small systems, calls to LAPACK cost more than their work.
+    """
+    size, logs = len(prior), 0.0
+    width = size + solved.shape[2]
+    rows = np.empty((size, width))
+    for group in range(len(precision)):
+        for row in range(size):
+            for at in range(size):
+                rows[row, at], rows[row, size + at] = row == at, precision[group, row, at]
+            for inner in range(size):
+                factor = precision[group, row, inner]
+                for at in range(size):
+                    rows[row, at] += factor * prior[inner, at]
+            for at in range(shift.shape[2]):
+                rows[row, 2 * size + at] = shift[group, row, at]
+        for step in range(size):
+            best = step
+            for row in range(step + 1, size):
+                if abs(rows[row, step]) > abs(rows[best, step]):
+                    best = row
+            pivot = rows[best, step]
+            logs += np.log(abs(pivot))
+            for at in range(step, width):
+                rows[best, at], rows[step, at] = rows[step, at], rows[best, at]
+                rows[step, at] /= pivot
+            for row in range(size):
+                if row != step:
+                    factor, own, pivots = rows[row, step], rows[row, step:], rows[step, step:]
+                    for at in range(width - step):
+                        own[at] -= factor * pivots[at]
+        for row in range(size):
+            for at in range(width - size):
+                solved[group, row, at] = rows[row, size + at]
+    return logs
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,17 +139,14 @@ class Effects:
         shifts: list[Floats] = []
         explained, log_determinant = np.zeros((responses, responses)), 0.0
         for level in reversed(range(len(priors))):
-            system = precision @ priors[level] + np.eye(size)
-            both = np.concatenate([precision, shift], axis=2)
-            if size == 1:
-                solved, logs = both / system, np.log(system)
-            else:
-                solved, logs = np.linalg.solve(system, both), np.linalg.slogdet(system)[1]
+            solved = np.empty((len(precision), size, size + responses))
+            precision, shift = np.ascontiguousarray(precision), np.ascontiguousarray(shift)
+            prior = np.ascontiguousarray(priors[level])
+            log_determinant += _eliminate(precision, shift, prior, solved)
             precisions.insert(0, solved[..., :size])
             shifts.insert(0, solved[..., size:])
-            pulled = priors[level] @ shifts[0]
+            pulled = prior @ shifts[0]
             explained += shift.reshape(-1, responses).T @ pulled.reshape(-1, responses)
-            log_determinant += float(logs.sum())
             if level:
                 precision, shift = (nest.parent_sums(own[0], level) for own in (precisions, shifts))
         return cls(nest, priors, precisions, shifts, explained, log_determinant)

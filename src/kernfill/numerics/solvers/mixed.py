@@ -15,7 +15,8 @@ from itertools import cycle, islice, product
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
-from kernfill.arrays import Bools, Floats
+from kernfill.arrays import Bools, Floats, Ints
+from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.linalg.nested import Effects, Nest
 
 _VAGUE = 4.0
@@ -103,9 +104,9 @@ class MixedChain:
             self.state = Draw(coefficients, self.state.effects, noise)
         return self.state
 
-    def predict(self, fixed: Floats, random: Floats) -> Floats:
-        """Xβ + Zu under the latest draw, for every row."""
-        effects = np.sum(random * self.state.effects[self.nest.leaves], axis=1)
+    def predict(self, fixed: Floats, random: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """Xβ + Zu under the latest draw, from the X and Z of these rows."""
+        effects = np.sum(random * self.state.effects[self.nest.leaves[rows]], axis=1)
         linear: Floats = fixed @ self.state.coefficients + effects
         return linear
 
@@ -148,33 +149,36 @@ class MixedChain:
             effects = self._effects(precision, shift)
             left = max(squares - effects.explained[0, 0], floor * count)
             misfit = left if self.probit else count * np.log(left)
-            prior = np.sum((self.angles / prior_deviations) ** 2)
+            prior = (angle / prior_deviations[at]) ** 2
             return float(-(misfit + effects.log_determinant + prior) / 2)
 
         for level, at in islice(self.entries, self.moves):
             width, angle = 8 / np.sqrt(self.nest.counts[level] + 8), self.angles[level, at]
             self.angles[level, at] = _slice(partial(log_posterior, level, at), angle, width, rng)
 
-    def _root(self, level: int) -> Floats:
-        deviations, angles = self.angles[level, : self.slopes], self.angles[level, self.slopes :]
-        deviations = _SMALL_EFFECT * np.sinh(np.minimum(np.abs(deviations), _LARGEST_ANGLE))
-        if self.slopes == 1:
-            return deviations[None]
-        root = np.diag(deviations)
-        root[1:, 1:] /= np.cosh(angles)
-        root[1:, 0] = deviations[1:] * np.tanh(angles)
-        return root
-
     def _effects(self, precision: Floats, shift: Floats) -> Effects:
-        roots = map(self._root, range(len(self.angles)))
-        return Effects.given(self.nest, [root @ root.T for root in roots], precision, shift)
+        priors = [root @ root.T for root in map(_root, self.angles)]
+        return Effects.given(self.nest, priors, precision, shift)
 
     def _prior_effects(self, rng: np.random.Generator) -> Floats:
         total = np.zeros((1, self.slopes, 1))
         for level, parents in enumerate(self.nest.parents):
             own = rng.standard_normal((len(parents), self.slopes, 1))
-            total = total[parents] + self._root(level) @ own
+            total = total[parents] + _root(self.angles[level]) @ own
         return total
+
+
+@compiled
+def _root(angles: Floats) -> Floats:
+    """One level's L, (slopes, slopes), in which each slope is correlated with the intercept."""
+    slopes = (len(angles) + 1) // 2
+    root = np.zeros((slopes, slopes))
+    for at in range(slopes):
+        deviation = _SMALL_EFFECT * np.sinh(min(abs(angles[at]), _LARGEST_ANGLE))
+        turn = angles[slopes + at - 1] if at else 0.0
+        root[at, 0] = deviation * np.tanh(turn)
+        root[at, at] = deviation / np.cosh(turn)
+    return root
 
 
 def _slice(

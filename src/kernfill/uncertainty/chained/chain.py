@@ -15,6 +15,7 @@ from kernfill.data.spaces import Scalar
 from kernfill.data.table import Table
 from kernfill.learners.multilevel.layout import Grouped
 from kernfill.learners.multilevel.variables import MOST_LABELS, Variables
+from kernfill.uncertainty.chained.compatible import Compatible, outcome_of
 from kernfill.uncertainty.chained.conditional import Conditional
 from kernfill.uncertainty.chained.terms import Offer
 
@@ -28,7 +29,7 @@ class Columns:
     levels: Ints
     """The level at which each is constant; else the depth."""
     weights: Bools
-    """Whether each is a survey weight."""
+    """Whether each may be a survey weight."""
     remote: Bools | None = None
     """(columns, columns): pairs that are different measurements at different visits."""
 
@@ -52,6 +53,7 @@ class Chain:
         # An analyst may use a skewed predictor on either scale.
         self.variables = Variables.on_both_scales(rows.codes, columns.spaces, columns.weights)
         self.conditionals: dict[tuple[int, bool], Conditional] = {}
+        self.compatibles: dict[tuple[int, bool], Compatible | None] = {}
 
     def copy(self, codes: Floats, rng: np.random.Generator) -> Floats:
         """`codes` has this chain's gaps. Its other cells may differ from copy to copy."""
@@ -71,20 +73,47 @@ class Chain:
         firsts = rows.firsts(level)
         codes = np.where(self.gaps[firsts, column], np.nan, rows.codes[firsts, column])
         if (conditional := self.conditionals.get((column, given_all))) is None:
-            offer = self._offer(column, given_all)
+            offer = self._offer(column, self._given(column, given_all))
             conditional = Conditional(self.columns.spaces[column], level, codes, offer, rows)
             self.conditionals[column, given_all] = conditional
-        repeats = given_all or self.trailing[:, column].any()
+        sweeps = max(self.sweeps * int(given_all or self.trailing[:, column].any()), 1)
         wanted = cells[firsts, column]
-        codes[wanted] = conditional.draw(rows, wanted, max(self.sweeps * repeats, 1), rng)
+        codes[wanted] = conditional.draw(rows, wanted, sweeps, rng)
         units = np.arange(len(rows)) if level == rows.depth else rows.nest.groups[:, level]
         rows.codes[cells[:, column], column] = codes[units[cells[:, column]]]
+        # The first pass is only a start where sweeps follow, and leaves later columns empty.
+        if level == rows.depth and not (self.sweeps and cells is self.gaps):
+            if (column, given_all) not in self.compatibles:
+                self.compatibles[column, given_all] = self._compatible(rows, column, given_all)
+            if (compatible := self.compatibles[column, given_all]) is not None:
+                compatible.redraw(rows, wanted & ~self.rows.lacks(column), sweeps, rng)
 
-    def _offer(self, column: int, given_all: bool) -> Offer:
-        ranks, remote = self.ranks[self.variables.columns], self.columns.remote
-        variables = self.variables[
-            ranks != self.ranks[column] if given_all else ranks < self.ranks[column]
-        ]
+    def _compatible(self, rows: Grouped, column: int, given_all: bool) -> Compatible | None:
+        """For a number on which another has a random slope. A group without it tells no slope."""
+        line, spaces = self.conditionals[column, given_all].plain, self.columns.spaces
+        wanted = (self.inner if given_all else self.trailing)[:, column]
+        if line is None or not (wanted & ~(empty := self.rows.lacks(column))).any():
+            return None
+        if (outcome := outcome_of(column, line.terms, rows, ~self.gaps)) is None:
+            return None
+        others = self._given(column, given_all) & (self.variables.columns != outcome)
+        codes = np.where(empty, np.nan, rows.codes[:, column])
+        prior = Conditional(spaces[column], rows.depth, codes, self._offer(column, others), rows)
+        codes = np.where(empty | self.gaps[:, outcome], np.nan, rows.codes[:, outcome])
+        offer = self._offer(outcome, others | (self.variables.columns == column))
+        response = Conditional(spaces[outcome], rows.depth, codes, offer, rows)
+        if prior.plain is None or (line := response.plain) is None:
+            return None
+        sloped = line.terms.variables.columns[line.terms.slopes]
+        return Compatible(column, prior, outcome, response) if column in sloped else None
+
+    def _given(self, column: int, given_all: bool) -> Bools:
+        """The variables of all other columns, or of the earlier ones."""
+        ranks = self.ranks[self.variables.columns]
+        return np.asarray(ranks != self.ranks[column] if given_all else ranks < self.ranks[column])
+
+    def _offer(self, column: int, given: Bools) -> Offer:
+        variables, remote = self.variables[given], self.columns.remote
         far = (
             np.zeros(len(variables), bool) if remote is None else remote[column, variables.columns]
         )

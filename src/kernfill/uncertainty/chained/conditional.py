@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from kernfill.arrays import Bools, Floats
+from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Number, Scalar
 from kernfill.learners.multilevel.layout import Grouped
 from kernfill.learners.multilevel.variables import MOST_LABELS, Variables
@@ -66,8 +66,55 @@ class Conditional:
         if self.line is None:
             return np.where(np.isnan(drawn), rng.choice(self.rest, len(drawn)), drawn)
         means = self.line.means(rows, sweeps, rng)
-        line = means[wanted] + self.line.errors(means, wanted, rng)
+        line = means[wanted] + self.line.errors(means, np.flatnonzero(wanted), rng)
         return np.where(np.isnan(drawn), self._legal(line), drawn)
+
+    @property
+    def plain(self) -> "_Regression | None":
+        """Its linear regression, if that is all there is to it. The next three methods need it."""
+        return None if self.questions else self.line
+
+    def step(self, rows: Grouped, codes: Floats, rng: np.random.Generator) -> None:
+        """Draws new parameters, from these `codes` (units,) in the units that it learns from."""
+        assert self.plain is not None
+        response = self.scale.read(codes[:, None])[:, 0]
+        self.plain.response = np.where(self.plain.chain.observed, response, np.nan)
+        self.plain.means(rows, _STEPS_A_COPY[False], rng)
+
+    def options(self, rows: Grouped, units: Ints, count: int, rng: np.random.Generator) -> Floats:
+        """(count, units): draws under the latest parameters."""
+        line = self.plain
+        assert line is not None
+        means, units = line.chain.predict(*line.design(rows)), np.tile(units, count)
+        return self._legal(means[units] + line.errors(means, units, rng)).reshape(count, -1)
+
+    def likelihood(
+        self, rows: Grouped, units: Ints, codes: Floats, column: int, options: Floats
+    ) -> Floats:
+        """The logarithm of that of the units' `codes`, were a predictor to take each of `options`.
+
+        The result is (options, units) too. The first option is the value that the predictor has.
+        """
+        line = self.plain
+        assert line is not None
+        terms, response = line.terms, self.scale.read(codes[:, None])[:, 0]
+        own, everywhere = terms.variables.columns == column, terms.values(rows)
+        offered, levels = terms.variables[own].standardised(options[..., None]), terms.levels[own]
+        values, misses = everywhere[units], np.empty(options.shape)
+        for at, option in enumerate(offered):
+            values[:, own] = np.where(levels == rows.depth, option, values[:, own])
+            misses[at] = response - line.chain.predict(*terms.design(values), units)
+        odds: Floats = -((misses / line.sizes()[units]) ** 2) / 2
+        # An option also moves the predictor's group mean, and so what the group's effect must be.
+        coefficients = line.chain.state.coefficients
+        left = line.response - terms.design(everywhere)[0] @ coefficients
+        for level in np.unique(levels[levels < rows.depth]):
+            groups, effects = rows.nest.groups[:, level], rows.nest.means(left, level)
+            moves = (offered - offered[0]) @ (coefficients[1:][: len(own)][own] * (levels == level))
+            moves /= np.bincount(groups)[groups[units]]
+            pulls = np.nan_to_num(effects[groups[units]] - moves / 2)
+            odds += moves * pulls / (np.nanmean(effects**2) + 1e-12)
+        return odds
 
     def _legal(self, line: Floats) -> Floats:
         assert isinstance(self.space, Number)
@@ -94,9 +141,16 @@ class _Regression:
         chain = MixedChain(nest, ~np.isnan(response), terms.shrunk, 1 + len(terms.slopes), probit)
         return cls(terms, response, chain)
 
+    def design(self, rows: Grouped) -> tuple[Floats, Floats]:
+        return self.terms.design(self.terms.values(rows))
+
+    def sizes(self) -> Floats:
+        """The deviation of each unit's error."""
+        return self.chain.state.noise * np.broadcast_to(self.terms.spreads, len(self.response))
+
     def means(self, rows: Grouped, sweeps: int, rng: np.random.Generator) -> Floats:
         """Of all units, under a new draw of the parameters and effects."""
-        probit, (fixed, random) = self.chain.probit, self.terms.design(rows)
+        probit, (fixed, random) = self.chain.probit, self.design(rows)
         steps = -(-_STEPS_A_COPY[probit] // sweeps) if self.warm else _BURN_IN[probit]
         self.warm = True
         spreads = np.ones((1, 1)) if probit else self.terms.spreads[:, None]
@@ -104,9 +158,8 @@ class _Regression:
         self.chain.advance(fixed / spreads, random / spreads, response, steps, rng)
         return self.chain.predict(fixed, random)
 
-    def errors(self, means: Floats, wanted: Bools, rng: np.random.Generator) -> Floats:
-        seen, noise, count = self.chain.observed, self.chain.state.noise, int(wanted.sum())
-        sizes = noise * np.broadcast_to(self.terms.spreads, len(means))[wanted]
+    def errors(self, means: Floats, wanted: Ints, rng: np.random.Generator) -> Floats:
+        seen, sizes, count = self.chain.observed, self.sizes()[wanted], len(wanted)
         if seen.sum() < _FEWEST_DONORS:
             return sizes * rng.standard_normal(count)
         order = np.argsort(means[seen])
@@ -133,7 +186,8 @@ def _best_scale(
         terms = offer.terms(rows, level, nest, response)
         if np.isnan(scale.offsets[0]) and not found:
             return scale, terms
-        residuals = unexplained(terms.design(rows)[0][np.ix_(seen, ~terms.shrunk)], response[seen])
+        fixed = terms.design(terms.values(rows)[seen])[0]
+        residuals = unexplained(fixed[:, ~terms.shrunk], response[seen])
         jacobian = np.log(codes[seen] + scale.offsets).mean() if logs else 0
         found.append((np.log(residuals.std() * scale.scales[0] + 1e-300) + jacobian, scale, terms))
     return min(found, key=lambda option: option[0])[1:]

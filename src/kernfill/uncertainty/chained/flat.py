@@ -1,4 +1,4 @@
-"""The cells of a table without groups that a chain draws better than the table's own sampler."""
+"""Dropout in a table without groups, which a chain draws better than the table's own sampler."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,28 +10,23 @@ from kernfill.learners.multilevel.layout import Grouped, with_fitted_rows
 from kernfill.numerics.parallel import blas_threads
 from kernfill.uncertainty.chained.chain import Chain, Columns, many_labels
 from kernfill.uncertainty.chained.dropout import outlasts
-from kernfill.uncertainty.chained.weights import survey_weights
+from kernfill.uncertainty.chained.weights import possible_weights
 from kernfill.uncertainty.draws import DrawRequest
-
-_MOST_WEIGHTED_LABELS = 6
-"""Each label costs a probit regression in every sweep."""
 
 
 def draw_flat(draw: Callable[[DrawRequest], list[Floats]], request: DrawRequest) -> list[Floats]:
-    """A chain draws the cells after a dropout and those of a weighted survey; `draw` the rest."""
+    """A chain draws the cells after a dropout, and `draw` the rest."""
     fitted, asked = request.fitted, request.rows.codes
-    later, weights = outlasts(np.isnan(fitted.codes)), survey_weights(fitted)
+    later = outlasts(np.isnan(fitted.codes))
     visits = (later.any(axis=0) | later.any(axis=1)) & ~many_labels(fitted)
-    few = [space.ordered or len(space.labels) <= _MOST_WEIGHTED_LABELS for space in fitted.spaces]
-    weighted = weights.any() & np.array(few)
-    if not (request.wanted & (visits | weighted)).any():
+    if not (request.wanted & visits).any():
         return draw(request)
     table, _ = with_fitted_rows(request.rows, fitted, visits=False)
     gaps = np.isnan(table.codes)
-    chained = gaps & (weighted | (visits & (~gaps * 1.0 @ later.T == 0)))
+    chained = gaps & visits & (~gaps * 1.0 @ later.T == 0)
     rows, order = Grouped.of(table), np.argsort(np.array(table.names), kind="stable")
     spaces = [table.spaces[column] for column in order]
-    columns = Columns(spaces, np.full(len(order), rows.depth), weights[order])
+    columns = Columns(spaces, np.full(len(order), rows.depth), possible_weights(fitted)[order])
     others = replace(request, rows=table, wanted=gaps & ~chained)
     rng, chain, copies = np.random.default_rng([request.seed, 1]), None, []
     for codes in draw(others) if others.wanted.any() else [table.codes] * request.count:

@@ -17,11 +17,13 @@ _UNITS_A_TERM = 4
 Further ones are shrunk, or their noise would drown the draws."""
 _MOST_PAIRED = 8
 _MOST_PRODUCTS = 6
+_MOST_WEIGHTED = 3
+"""The columns whose products with a possible weight enter without evidence."""
 _FARTHEST_FACTOR = 4.0
 """In standard deviations. An outlier's square would otherwise decide its whole row."""
 _SLOPE_EVIDENCE = 0.5
 """In standard errors. A slope left out makes intervals too short; a needless one does no harm."""
-_FEWEST_FOR_SLOPES = 4
+FEWEST_FOR_SLOPES = 4
 _SIZE_ATTENUATION = 0.67
 """The floor under a residual's size, which steadies its logarithm, flattens a slope by this."""
 
@@ -42,13 +44,17 @@ class Terms:
     spreads: Floats
     """For each unit, or one for all: the size of its error, up to a common factor."""
 
-    def design(self, rows: Grouped) -> tuple[Floats, Floats]:
-        """The fixed and the random design, (units, terms), each starting with a constant."""
-        values, firsts = self.variables.read(rows.codes), rows.firsts(self.level)
+    def values(self, rows: Grouped) -> Floats:
+        """(units, variables)."""
+        values = self.variables.read(rows.codes)
         for level in np.unique(self.levels[self.levels < rows.depth]):
             own, groups = self.levels == level, rows.nest.groups[:, level]
             values[:, own] = rows.nest.means(values[:, own], level)[groups]
-        values, ones = values[firsts], np.ones((len(firsts), 1))
+        return values[rows.firsts(self.level)]
+
+    def design(self, values: Floats) -> tuple[Floats, Floats]:
+        """The fixed and the random design, (units, terms), each starting with a constant."""
+        ones = np.ones((len(values), 1))
         fixed = np.hstack([ones, values, _products(values, self.products)])
         return fixed, np.hstack([ones, values[:, self.slopes]])
 
@@ -63,7 +69,7 @@ class Offer:
     remote: Bools
     """For each, whether it is another measurement at another visit, and so always shrunk."""
     weights: Bools
-    """For each, whether it is a survey weight, on one scale or the other."""
+    """For each, whether it may be a survey weight, on one scale or the other."""
 
     def terms(
         self, rows: Grouped, level: int, nest: Nest, response: Floats, information: float = 1.0
@@ -81,11 +87,15 @@ class Offer:
         terms = Terms(
             level, self.variables[chosen], levels, none, none[:, 0], np.zeros(0, bool), np.ones(1)
         )
-        everywhere, known = terms.design(rows)[0][:, 1:], response[seen]
+        everywhere, known = terms.values(rows), response[seen]
         values, weights = everywhere[seen], self.weights[chosen] & (levels == level)
 
         # A column is preferred to any mean; and each, to those less correlated with the response.
         strength = np.abs(_unit(known) @ _unit(values))
+        if weights.any():
+            # Of several possible weights, the one that tells most about the response matters.
+            owners = terms.variables.columns
+            weights &= owners == owners[np.argmax(np.where(weights, strength, -1))]
         remote, extents = self.remote[chosen], np.minimum(levels, self.levels[chosen])
         order = np.lexsort((-strength, ~weights, levels < self.levels[chosen], remote))
         order = order[values.std(axis=0)[order] > 1e-9][:_MOST_TERMS]
@@ -98,8 +108,8 @@ class Offer:
         values, weights = values[:, order], weights[order] & ~shrunk
         products = _chosen_products(values, known, ~shrunk, weights, information)
         residuals = unexplained(np.hstack([values[:, ~shrunk], _products(values, products)]), known)
-        slopes = np.flatnonzero((extents[order] == level) & ~shrunk & ~weights)
-        if nest.counts[-1] < _FEWEST_FOR_SLOPES:
+        slopes = np.flatnonzero((extents[order] == level) & ~shrunk)
+        if nest.counts[-1] < FEWEST_FOR_SLOPES:
             slopes = slopes[:0]
         evidence = _SLOPE_EVIDENCE if len(slopes) > 1 else -np.inf
         return replace(
@@ -143,7 +153,7 @@ def _chosen_products(
     """A weight's with the leading others; then those that explain more than luck would."""
     leading, most = np.flatnonzero(free)[:_MOST_PAIRED], int(information * len(values) // 25)
     pairs = leading[np.column_stack(np.triu_indices(len(leading)))]
-    partners = np.flatnonzero(free & ~weights)[: min(_MOST_PRODUCTS, most // 2)]
+    partners = np.flatnonzero(free & ~weights)[: min(_MOST_WEIGHTED, most // 2)]
     forced = np.array([*product(np.flatnonzero(weights)[:2], partners)], np.intp).reshape(-1, 2)
     given = np.hstack([values[:, free], _products(values, forced)])
     left = unexplained(given, np.column_stack([_products(values, pairs), response]))
