@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from kernfill.errors import InputError
+from kernfill.errors import InputError, KernfillWarning
 from kernfill.uncertainty.pooling import pool, pool_test
 
 # Recorded from R's mice 3.19.0:
@@ -188,6 +188,18 @@ def test_slopes_and_nested_groups_are_variances_too():
     expected = [*fit.cov_re.to_numpy()[[0, 1, 1], [0, 0, 1]], *fit.vcomp, fit.scale]
     np.testing.assert_allclose(pooled.estimate.iloc[2:], expected)
     assert pooled.df["x"] < 12 and pooled.p_value.notna().tolist() == [1, 1, 0, 1, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mixed_model_that_broke_down_is_mended_and_named():
+    frame = clustered().assign(y=lambda own: own.y + 100)
+    fit = smf.mixedlm("y ~ arm + x", frame, groups="site").fit()
+    plain = smf.ols("y ~ arm + x", frame).fit()
+    # As statsmodels leaves it when its optimiser falls to zero.
+    fit._results.fe_params, fit._results.cov_re = np.zeros(3), np.zeros((1, 1))
+    with pytest.warns(KernfillWarning, match="broke down"):
+        pooled = pool([fit, fit])
+    np.testing.assert_allclose(pooled.estimate[:3], plain.params)
 
 
 def test_survival_fits_keep_their_names():

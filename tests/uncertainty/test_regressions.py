@@ -105,3 +105,18 @@ def test_the_extra_names_itself(monkeypatch):
     monkeypatch.setitem(sys.modules, "statsmodels.formula.api", None)
     with pytest.raises(InputError, match=r"kernfill\[stats\]"):
         Regression("y ~ x")
+
+
+def test_groups_that_hardly_differ_keep_the_terms_between_them():
+    noise = np.random.default_rng(0).normal(size=(20, 8))
+    frame = sites().assign(
+        y=lambda own: 9 + own.arm + (noise - noise.mean(axis=1)[:, None]).ravel()
+    )
+    found = fit("y ~ arm", groups=["site"], frame=frame)
+    assert list(found.estimates.values())[:3] == pytest.approx([9, 1, 0], abs=1e-4)
+    assert found.variances["arm"] == pytest.approx(found.estimates["Residual Var"] / 40, rel=1e-3)
+
+
+def test_a_group_is_not_both_a_term_and_an_intercept():
+    with pytest.raises(InputError, match="cannot be told from"):
+        fit("y ~ C(site) + x", groups=["site"])

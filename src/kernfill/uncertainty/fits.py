@@ -1,6 +1,7 @@
 """One copy's analysis, read from a fitted model or from plain numbers, for pooling."""
 
-from collections.abc import Hashable
+import warnings
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -8,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from kernfill.arrays import Floats
-from kernfill.errors import InputError
-from kernfill.uncertainty.mixed_models import variance_components
+from kernfill.errors import InputError, KernfillWarning
+from kernfill.uncertainty.mixed_models import Components, variance_components
+
+_SINGULAR = 100.0
+"""Times a variance by generalised least squares: more is rounding, not doubt about components."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,14 +89,30 @@ def _analysis(
 
 def _of_mixed_model(fit: Any) -> Analysis:
     """With variances in place of statsmodels' ratios, and Satterthwaite's degrees of freedom."""
-    terms, fixed = list(_by_term(fit.params, "estimates")), len(fit.fe_params)
-    terms.append("Residual Var")
-    components = variance_components(fit)
-    covariance = np.asarray(fit.cov_params())[:fixed, :fixed]
+    model, fixed = fit.model, np.asarray(fit.fe_params)
+    effects = np.asarray(fit.cov_re)[np.tril_indices(model.k_re)]
+    components = variance_components(model, np.concatenate([effects, fit.vcomp, [fit.scale]]))
+    covariance = np.asarray(fit.cov_params())[: len(fixed), : len(fixed)]
+    variances = components.fixed_covariance.diagonal()
     # Where a variance is estimated as zero, statsmodels' Hessian may have no inverse.
-    if not (np.isfinite(covariance).all() and np.all(covariance.diagonal() > 0)):
-        covariance = components.fixed_covariance
-    estimates = np.append(fit.fe_params, components.estimates)
+    ratios = covariance.diagonal() / variances
+    sound = np.isfinite(covariance).all() and np.all((ratios > 0) & (ratios < _SINGULAR))
+    if np.any((fixed - components.fixed) ** 2 > variances):
+        warnings.warn(
+            "statsmodels' fit of a copy broke down at a variance of zero, so its errors may be too "
+            'small: fit again with .fit(method="powell")',
+            KernfillWarning,
+            stacklevel=4,
+        )
+    elif sound:
+        components = components._replace(fixed=fixed, fixed_covariance=covariance)
+    return of_components(list(_by_term(fit.params, "estimates")), components)
+
+
+def of_components(terms: Sequence[Hashable], components: Components) -> Analysis:
+    """`terms` name the fixed effects, and the variance components but for the residual one."""
+    terms, covariance = [*terms, "Residual Var"], components.fixed_covariance
+    estimates, fixed = np.append(components.fixed, components.estimates), len(covariance)
     squares = np.append(covariance.diagonal(), components.variances)
     return Analysis(
         dict(zip(terms, estimates.tolist(), strict=True)),

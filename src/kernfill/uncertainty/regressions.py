@@ -12,7 +12,8 @@ import numpy as np
 
 from kernfill.arrays import Floats, Ints
 from kernfill.errors import InputError, KernfillWarning
-from kernfill.uncertainty.fits import Analysis, of_fit, of_numbers
+from kernfill.uncertainty.fits import Analysis, of_components, of_fit, of_numbers
+from kernfill.uncertainty.mixed_models import intercept_variances, variance_components
 from kernfill.uncertainty.random_intercepts import fit_random_intercepts
 
 if TYPE_CHECKING:
@@ -101,39 +102,38 @@ class Regression:
                 f"{len(terms):,} rows cannot tell the {terms.shape[1]:,} terms of the formula "
                 "apart: leave out a term that follows from the others"
             )
+        if design.groups and self.family == "gaussian":
+            return self._mixed_model(design)
         with warnings.catch_warnings(action="ignore"):
             if self.family != "gaussian":
                 family = sm.families.Binomial if self.family == "binomial" else sm.families.Poisson
                 fit = sm.GLM(design.outcome, design.terms, family()).fit()
-            elif design.groups:
-                fit = self._mixed_model(design)
             else:
                 fit = sm.OLS(design.outcome, design.terms).fit()
         self._warn_of_trouble(fit, design)
         analysis = of_fit(fit)
         assert analysis is not None
-        if design.groups and self.family != "gaussian":
+        if design.groups:
             return self._with_random_intercepts(design, fit.params.to_numpy())
         return analysis
 
-    def _mixed_model(self, design: Design) -> Any:
-        import pandas as pd
+    def _mixed_model(self, design: Design) -> Analysis:
         from statsmodels.regression.mixed_linear_model import MixedLM, VCSpec
 
+        terms = design.terms.to_numpy(float)
+        if (variances := intercept_variances(terms, design.outcome, design.groups)) is None:
+            raise InputError(
+                "the random intercept cannot be told from the formula's terms: leave the group out "
+                "of the formula, or add --no-guess group"
+            )
         outer, *inner = design.groups
         members = [np.flatnonzero(outer == group) for group in range(outer.max() + 1)]
         blocks = [[1.0 * (own[at, None] == np.unique(own[at])) for at in members] for own in inner]
         labels = [[list(map(str, range(block.shape[1]))) for block in own] for own in blocks]
-        ones = pd.DataFrame({self.groups[0]: 1.0}, design.terms.index)
         nested = VCSpec(list(self.groups[1:]), labels, blocks) if inner else None
-        outcome = pd.Series(design.outcome, design.terms.index)
-        try:
-            return MixedLM(outcome, design.terms, outer, ones, nested).fit()
-        except np.linalg.LinAlgError:
-            raise InputError(
-                "the random intercept cannot be told from the formula's terms: leave the group out "
-                "of the formula, or add --no-guess group"
-            ) from None
+        model = MixedLM(design.outcome, terms, outer, np.ones((len(terms), 1)), nested)
+        names = [*design.terms.columns, *(f"{name} Var" for name in self.groups)]
+        return of_components(names, variance_components(model, variances))
 
     def _with_random_intercepts(self, design: Design, start: Floats) -> Analysis:
         terms, groups = design.terms.to_numpy(float), design.groups[0]
