@@ -24,9 +24,12 @@ complete_copies <- function(data) {
   }
   sweeps <- if ("w" %in% names(data)) 5 else 1
   # Shorter inner chains for pan, and glmer's quicker approximation, keep 300 samples within minutes.
-  drawn <- mice(data, as.integer(arguments[3]), method, predictors,
-    maxit = sweeps, printFlag = FALSE, paniter = 100, nAGQ = 0
-  )
+  # 2l.bin hands every argument on to glmer, and where that fails it only warns, and draws at random.
+  quicker <- if (study == "binary outcome") list(nAGQ = 0) else list(paniter = 100)
+  settings <- list(data, as.integer(arguments[3]), method, predictors, maxit = sweeps, printFlag = FALSE)
+  drawn <- withCallingHandlers(do.call(mice, c(settings, quicker)), warning = function(found) {
+    if (grepl("does not run", conditionMessage(found))) stop(conditionMessage(found))
+  })
   unlist(complete(drawn, "all"), use.names = FALSE)
 }
 

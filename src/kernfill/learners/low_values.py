@@ -23,9 +23,6 @@ from kernfill.storable import stored
 
 _MOST_ROWS = 3_000  # The model has few parameters a column, so more rows cost time and gain little.
 _CELLS_A_BLOCK = 500_000  # Times components. A posterior holds some twenty arrays of that size.
-_WORK, _FEWEST_STEPS, _MOST_STEPS = 1e6, 12, 40
-"""Cells times components times steps. EM is stopped early on purpose: nothing observed holds back a
-component that lies under the limit, and the more there are, the sooner one sinks too far."""
 _ROWS_TO_TRUST = 500  # With fewer, leaving out one cell flatters, and whole rows are left out.
 _MOST_LABELS = 12  # Each is a column of indicators, and rare ones tell nothing.
 
@@ -143,15 +140,14 @@ def fit_table(table: Table, settings: Settings, resources: Resources) -> TableFi
     inputs, rows = Inputs.of(table), studied_rows(table, settings.seed)
     values, levels = inputs.read(table.codes[np.sort(rows)]), _levels(table)
     rank = int(np.clip(min(values.shape[1] // 2, len(values) // 10), 1, 8))
-    steps = int(np.clip(_WORK / (values.size * levels**2), _FEWEST_STEPS, _MOST_STEPS))
     low = np.arange(values.shape[1]) < inputs.low
-    model = fit_selection(values, low, rank, levels, steps)
+    model = fit_selection(values, low, rank, levels)
 
     mean, variance = np.empty((2, *values.shape))
     if 8 <= len(values) < _ROWS_TO_TRUST:
         fold = rows % 4
         for held in (fold == number for number in range(4)):
-            own = fit_selection(values[~held], low, rank, levels, steps)
+            own = fit_selection(values[~held], low, rank, levels)
             mean[held], variance[held] = posterior(own, values[held]).left_out(own)
     else:
         for block in blocks(model, values):

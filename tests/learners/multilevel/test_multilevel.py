@@ -157,3 +157,13 @@ def test_a_guessed_group_is_kept_only_if_it_helps():
     assert refusal(x + noise)
     assert not refusal(x + noise, declared=True)
     assert not any(map(refusal, [noise + 0.6 * effects, noise + 2 * effects * x, effects]))
+
+
+def test_the_linear_models_alone_fill_nearly_as_well():
+    linear = Multilevel().fit(GIVEN, np.isfinite(GIVEN.codes), Settings("mixed"), HERE)
+    gaps, ours = np.isnan(GIVEN.codes[:, 0]), filled(linear.predictor, GIVEN)
+    errors = [
+        rmse(own[gaps, 0], FULL.codes[gaps, 0]) for own in (ours, filled(fitted().predictor, GIVEN))
+    ]
+    assert not linear.predictor.flats and np.isfinite(ours).all() and errors[0] < 1.15 * errors[1]
+    np.testing.assert_allclose(linear.influence.sum(axis=1), 1)

@@ -8,10 +8,13 @@ Rows follow a mixture of common factor analysers (Baek et al., 2010), and a prob
 The likelihood of the observed values and of the pattern of gaps is maximised. Given z, a gap is a
 probit factor, so the E-step is expectation propagation (Minka, 2001), with one site for each gap.
 Components differ in level and in scatter, so a row whose gaps are too many for chance is explained
-by a wide one, and all its gaps fall together.
+by a wide one, and all its gaps fall together. The fit stops when the observed cells, each left out
+in turn, are predicted no better: further steps would only sink what nothing can check.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +27,8 @@ from kernfill.storable import stored
 _PRIOR_ROWS = 3.0  # The weight of the pooled figures in each component: keeps a small one sound.
 _PRIOR_CELLS = 200.0  # Likewise for its floor, which could otherwise explain any run of gaps.
 _LEAST_NOISE = 1e-4  # Of a column's variance: a duplicated column would otherwise become a factor.
+_PATIENCE, _MOST_STEPS = 3, 40  # Steps without a gain; and a bound on the time.
+_LEAST_GAIN = 1e-3  # In log likelihood a cell: errors a thousandth smaller.
 
 
 @stored("selection.model")
@@ -152,20 +157,36 @@ def _sweep(model: SelectionModel, values: Floats, sites: Floats | None) -> Poste
     return Posterior(softmax(odds, axis=1), factors, covariance, *cells, moved)
 
 
-def fit_selection(values: Floats, low: Bools, rank: int, levels: int, steps: int) -> SelectionModel:
+def fit_selection(values: Floats, low: Bools, rank: int, levels: int) -> SelectionModel:
     """From `values` (rows, columns); `low` (columns,) marks those that go missing when low."""
-    return refined(_start(values, low, rank, levels), values, np.ones(len(values)), steps)
+    best, seen = _start(values, low, rank, levels), ~np.isnan(values) & low
+    least, waited = np.inf, 0
+    for model, found in islice(_steps(best, values, np.ones(len(values))), 1, _MOST_STEPS):
+        mean, variance = found.left_out(model)
+        # Laplace's likelihood, so that a few outliers do not decide.
+        size = np.sqrt(variance[seen] / 2 + 1e-12)
+        loss = np.mean(np.log(size) + np.abs(values - mean)[seen] / size)
+        if loss < least - _LEAST_GAIN:
+            best, least, waited = model, loss, 0
+        elif (waited := waited + 1) == _PATIENCE:
+            break
+    return best
 
 
 def refined(model: SelectionModel, values: Floats, counts: Floats, steps: int) -> SelectionModel:
     """After further steps of EM, in which each row counts as often as `counts` (rows,) says."""
+    return next(islice(_steps(model, values, counts), steps, None))[0]
+
+
+def _steps(
+    model: SelectionModel, values: Floats, counts: Floats
+) -> Iterator[tuple[SelectionModel, Posterior]]:
+    """The model and the posterior under it, at first and after each step of EM."""
     sites = posterior(replace(model, sweeps=5), values).sites
-    for _ in range(steps):
-        found = _sweep(model, values, sites)
+    while True:
+        yield model, (found := _sweep(model, values, sites))
         weights, sites = found.weights * counts[:, None], found.sites
-        model = _mechanism(model, values, found, weights)
-        model = _factors(model, found, weights)
-    return model
+        model = _factors(_mechanism(model, values, found, weights), found, weights)
 
 
 def _start(values: Floats, low: Bools, rank: int, levels: int) -> SelectionModel:
