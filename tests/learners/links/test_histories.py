@@ -93,6 +93,17 @@ def test_item_scores_are_each_items_ridge_regression_on_the_others():
         np.testing.assert_allclose(scores, rest @ weights / np.sqrt(seen.sum(axis=1)), atol=1e-5)
 
 
+def test_peer_scores_are_a_kernel_ridge_regression_on_the_fitted_histories():
+    seen = communities(20, 1, shared=False)[..., 0] | np.eye(20, dtype=bool)
+    models = ItemModels(facts(np.argwhere(seen[:15]), (20, 20)), HistoryRecipe(0, False, False))
+    histories = models.histories(facts(np.argwhere(seen), (20, 20)))
+    unit = seen / np.sqrt(seen.sum(axis=1, keepdims=True))
+    kernel = np.exp(1.5 * (unit @ unit[:15].T - 1))
+    expected = kernel @ np.linalg.solve(kernel[:15] + np.eye(15), seen[:15])
+    found = models.from_peers(histories, np.argwhere(np.ones((20, 20))))
+    np.testing.assert_allclose(found, expected.ravel(), atol=1e-5)
+
+
 def test_a_repeated_fact_is_as_recent_as_its_last_mention():
     log = pd.concat([walks(), walks()[:1].assign(when=99)])
     observed = kf.api.described(kf.Relation(log, KEYS, absent="zero", time="when"))[

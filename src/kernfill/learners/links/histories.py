@@ -11,9 +11,13 @@ weighted sum over the history of one of these matrices' entries for the item in 
 
 The weights are even, or fall with a fact's age, or grow with how often it is listed. They have
 length 1, so that the noise of a sum is alike in a short history and a long one.
+
+A user who is answered for by the history alone has one more feature: kernel ridge regression from
+the histories of some fitted users, which sees combinations of items that no sum does.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +27,7 @@ from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.histories import ages, owner_axis, time_column
 from kernfill.data.indices import cell_numbers
 from kernfill.data.observations import Observations
-from kernfill.numerics.linalg.projections import sampled_products
+from kernfill.numerics.linalg.projections import prefix_dots, sampled_products
 from kernfill.storable import stored
 
 HISTORY = "items that go together"
@@ -52,6 +56,11 @@ class HistoryRecipe:
     window: int = 20
     window_decay: float = 0.85
     """How far apart two facts may lie to count as close, and what each step apart costs."""
+    most_users: int = 1000
+    user_decay: float = 1.5
+    user_ridge: float = 1.0
+    """Of the regression from other users, whose kernel is exp(decay · (cosine − 1)). Each one
+    costs every answer a product. A higher decay heeds fewer of them: less bias, more noise."""
 
     @classmethod
     def of(cls, facts: Observations) -> "HistoryRecipe":
@@ -74,6 +83,8 @@ class ItemModels:
 
         shape = facts.shape[recipe.owner], size + 1
         seen = sparse.csr_array((np.ones(len(facts), "f4"), (users, self._slots[items])), shape)
+        active = np.unique(users)
+        self._peers = seen[active[:: len(active) // (recipe.most_users + 1) + 1]]
         gram = (seen.T @ seen).toarray()[:size, :size]
         for at, (ridge, dropout) in enumerate(zip(recipe.ridges, recipe.dropouts, strict=True)):
             inverse = np.linalg.inv(gram + np.diag(ridge + dropout * gram.diagonal()))
@@ -108,9 +119,37 @@ class ItemModels:
         users, items = index.T[[self.recipe.owner, 1 - self.recipe.owner]].astype(np.int64)
         sums = sampled_products(histories, self._matrices, users, self._slot(items))
         lengths = histories[0][users + 1] - histories[0][users]
-        # Entries are of the order of one over the items. Only strong scores are compressed.
-        scores = np.arcsinh(sums * np.float32(self._matrices.shape[1] / 50))
-        return [*scores, np.log1p(lengths), *(one[items] for one in self._of_items)]
+        return [*self._compressed(sums), np.log1p(lengths), *(one[items] for one in self._of_items)]
+
+    def _compressed(self, sums: Floats) -> Floats:
+        """Entries are of the order of one over the items. Only strong scores are compressed."""
+        return np.arcsinh(sums * np.float32(self._matrices.shape[1] / 50))
+
+    def from_peers(self, histories: "Histories", index: Ints) -> Floats:
+        """For cells by axes: the kernel regression of whether the user has the item."""
+        (starts, slots, weights), owner = histories, self.recipe.owner
+        users, own = np.unique(index[:, owner], return_inverse=True)
+        shape = len(starts) - 1, self._matrices.shape[1]
+        kernel = self._kernel(sparse.csr_array((weights[0], slots, starts), shape)[users])
+        items, whole = self._slot(index[:, 1 - owner]), np.array([kernel.shape[1]])
+        return prefix_dots(kernel, own, self._peer_coefficients, items, whole)[0]
+
+    def _kernel(self, histories: sparse.csr_array) -> Floats:
+        """Histories of length 1 by the peers. The rare items' slot matches nothing."""
+        products = (histories[:, :-1] @ self._peers[:, :-1].T).toarray()
+        cosines = products / np.sqrt(self._peers.sum(axis=1))
+        return np.exp(self.recipe.user_decay * (cosines - 1), dtype=np.float32, order="C")
+
+    @cached_property
+    def _peer_coefficients(self) -> Floats:
+        """Slots by peers."""
+        kernel = self._kernel(
+            sparse.csr_array(self._peers / np.sqrt(self._peers.sum(axis=1))[:, None])
+        )
+        kernel[np.diag_indices_from(kernel)] = 1 + self.recipe.user_ridge
+        coefficients = np.ascontiguousarray(self._peers.T @ np.linalg.inv(kernel), np.float32)
+        coefficients[-1] = 0
+        return coefficients
 
     def features_alone(self, histories: "Histories", index: Ints, new: Bools) -> Floats:
         """Cells by features, for a linear second stage. `new` says whose history is only a part.
@@ -121,10 +160,11 @@ class ItemModels:
         found = self.features(histories, index)
         # The square lets popularity count for less among the most popular.
         bend = self._of_items[0][index[:, 1 - self.recipe.owner]] ** 2
-        plain = np.array([np.ones(len(index)), new, *found, bend], np.float32)
         users = index[:, self.recipe.owner]
-        lengths = histories[0][users + 1] - histories[0][users]
-        return np.vstack([plain[1:], plain / np.sqrt(np.maximum(lengths, 1), dtype=np.float32)]).T
+        roots = np.sqrt(np.maximum(histories[0][users + 1] - histories[0][users], 1), dtype="f4")
+        found.append(self._compressed(self.from_peers(histories, index) / roots))
+        plain = np.array([np.ones(len(index)), new, *found, bend], np.float32)
+        return np.vstack([plain[1:], plain / roots]).T
 
     def best(self, histories: "Histories", user: int, count: int) -> Ints:
         """The cells of a user that are among the best `count` new ones by each matrix's scores."""
