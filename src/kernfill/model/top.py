@@ -7,7 +7,7 @@ each entity the only cells that are worth scoring, or None.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -110,12 +110,19 @@ class _Search:
         return total if self.scores_whole_rows else min(total, self.room)
 
     def blocks(self, shortlisted: bool) -> Iterator[Cells]:
-        entities, height = self.entities, max(1, self.room // self.width)
-        for some in batches(len(entities), _SHORTLISTS_PER_BLOCK if shortlisted else height):
-            block = entities[some]
-            found = self._best_listed(block) if shortlisted else self._best(block)
-            self.resources.progress("Ranking", some.start + len(block), len(entities))
-            yield self._cells(found)
+        height = _SHORTLISTS_PER_BLOCK if shortlisted else max(1, self.room // self.width)
+        blocks = [self.entities[some] for some in batches(len(self.entities), height)]
+        done, search = 0, self._best
+        if shortlisted:
+            search = replace(self, resources=self.resources.alone())._best_listed
+        # Shortlists are small, so threads take a block each, once the first has filled the caches.
+        while done < len(blocks):
+            some = blocks[done : done + (self.resources.jobs if shortlisted and done else 1)]
+            found, done = self.resources.map(search, some), done + len(some)
+            self.resources.progress(
+                "Ranking", min(done * height, len(self.entities)), len(self.entities)
+            )
+            yield from map(self._cells, found)
 
     def _everything(self) -> Iterator[Ints]:
         total, width = math.prod(self.other_shape), self.width

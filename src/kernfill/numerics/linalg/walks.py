@@ -26,7 +26,8 @@ weight; and the sum of one over the cost, which needs no rule."""
 
 _BASE = 0x1E3779B97F4A7C15
 """A type is numbered as a polynomial in this odd number, modulo 2⁶⁴."""
-_SLOTS_PER_LINK, _MOST_SLOTS = 32, 2**23  # more keep rarer rules, in more memory
+# More keep rarer rules, in more memory. Loaded models count their rules again with these.
+_SLOTS_PER_LINK, _MOST_SLOTS = 32, 2**23
 
 
 class Edges(NamedTuple):

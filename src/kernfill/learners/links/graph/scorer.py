@@ -69,13 +69,16 @@ class GraphScorer:
             lift = evaluate(weights, features.matrix(some, sides), some[0])
             found[chosen] = links.rates.log_odds(some) + lift
 
-        resources.map(score, by_walk(places))
+        resources.map(score, by_walk(places, features.degrees))
         return found
 
 
-def by_walk(places: Ints) -> list[tuple[Ints, Ints]]:
-    """Blocks of positions among the places, and the side to walk from, for few walks in all."""
-    first, second = (np.bincount(ends)[ends] for ends in places[1:])
+def by_walk(places: Ints, degrees: Ints) -> list[tuple[Ints, Ints]]:
+    """Blocks of positions among the places, and the side to walk from, for little work in all.
+
+    A walk costs about its node's degree, which the places that have that node share.
+    """
+    first, second = (np.bincount(ends)[ends] / (degrees[ends] + 10) for ends in places[1:])
     sides = (second > first).astype(np.int64)
     order = np.argsort(2 * np.where(sides, places[2], places[1]) + sides, kind="stable")
     return [(order[some], sides[order[some]]) for some in batches(len(order), _PLACES_PER_BLOCK)]

@@ -106,7 +106,7 @@ def _cases(
     def fill(block: tuple[Ints, Ints]) -> None:
         matrix[block[0]] = features.matrix(places.take(block[0], axis=1), block[1])
 
-    resources.map(fill, by_walk(places))
+    resources.map(fill, by_walk(places, features.degrees))
     offset = links.rates.log_odds(places) + np.log(share)
     return Lists(matrix, places[0].copy(), offset, order < 2 * count, weights[order], lists[order])
 
