@@ -10,6 +10,7 @@ the order of the blocks, so the result is the same wherever they lie, to the las
 
 import operator
 import pickle
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -34,6 +35,7 @@ Summary = TypeVar("Summary")
 _CONNECT_SECONDS = 10.0
 _WORKER_SECONDS = 60.0
 _POLL_SECONDS = 1.0
+_FETCH_SECONDS = 30.0
 _ATTEMPTS = 6
 # A checkpoint moves every state; a longer journal costs memory, and time after a loss.
 _JOURNAL_BYTES = 256 * 2**20
@@ -192,11 +194,11 @@ class OnWorkers(Held[Block, State]):
             try:
                 self._start(call, advance, range(done, len(self._blocks)), running)
                 while done < len(self._blocks):
-                    summary = self._result(done, running[done][1])
+                    summary = pickle.loads(self._result(done, running[done][1]))
                     state = running.pop(done)[0]
                     self._futures[done] = self._futures[done][0], state
                     done += 1
-                    yield pickle.loads(summary)
+                    yield summary
             except (CancelledError, OSError) as error:
                 failures += 1
                 _pause_or_give_up(failures, error)
@@ -262,16 +264,19 @@ class OnWorkers(Held[Block, State]):
         """A task that is pinned to a worker which has left would wait for ever."""
         from distributed import KilledWorker
 
-        home = self._homes[at]
+        home, patience, ended = self._homes[at], _FETCH_SECONDS, threading.Event()
+        future.add_done_callback(lambda _: ended.set())
         while True:
             try:
-                return future.result(timeout=_POLL_SECONDS)
+                if ended.wait(_POLL_SECONDS):
+                    return future.result(timeout=patience)
             except TimeoutError:
                 if future.status == "error":
                     raise
-                if home not in self._client.nthreads():
-                    break
+                patience *= 2  # A fetch that times out starts afresh.
             except KilledWorker:
+                break
+            if home not in self._client.nthreads():
                 break
         self._abandon(home)
         raise ConnectionError(f"the worker {home} is gone")

@@ -65,10 +65,12 @@ class Factor:
 
     def _extended(self, kept: int, sides: Floats) -> "Factor":
         sides = np.vstack([sides, np.zeros((1, sides.shape[1]), np.float32)])
-        vectors = with_constant(sides) @ self.prior.coefficients
+        vectors = np.empty((len(sides), len(self.metric)), dtype=np.float32)
+        for at in batches(len(sides), _SAMPLE_ENTITIES):
+            vectors[at] = with_constant(sides[at]) @ self.prior.coefficients
         variance = np.sum(self.prior.covariance * self.metric)
         ones = np.ones(len(sides), dtype=np.float32)
-        new = Posteriors(vectors.astype(np.float32), np.float32(variance) * ones, ones)
+        new = Posteriors(vectors, np.float32(variance) * ones, ones)
         # Missing side information counts as average, which makes every component zero.
         described = np.where(sides.any(axis=1), Source.FEATURES, Source.BASELINE)
         sources = np.concatenate([self.sources[:kept], described.astype(np.int8)])

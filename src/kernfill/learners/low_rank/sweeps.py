@@ -83,8 +83,10 @@ class _Summary:
     sums: Floats
     statistics: Floats
 
-    def __add__(self, other: "_Summary") -> "_Summary":
-        return _Summary(self.sums + other.sums, self.statistics + other.statistics)
+    def joined(self, other: "_Summary") -> "_Summary":
+        """In the room of this one's sums, which are large."""
+        sums = np.add(self.sums, other.sums, out=self.sums)
+        return _Summary(sums, self.statistics + other.statistics)
 
 
 def update_axis(
@@ -103,7 +105,7 @@ def update_axis(
     """
     axes, likelihood = state.axes, state.likelihood
     packing = likelihood.packing
-    summary = held.ask(_summarise, (state, axis))
+    summary = held.ask(_summarise, (state, axis), _Summary.joined)
     sums = summary.sums
     sums *= np.float32(boost)
     columns = packing.zero_moments(len(state.columns))
