@@ -1,9 +1,9 @@
 """`kernfill fill parts/ --scheduler`, on generated ratings and two worker processes.
 
     python -m benchmarks.cluster                 every case
-    python -m benchmarks.cluster 10 10:100 10k   some, printed only
+    python -m benchmarks.cluster 10 2:10 10k     some, printed only
 
-A case is millions of cells. `10:100` has the users and items of `100`, and in `10k` a worker is
+A case is millions of cells. `2:10` has the users and items of `10`, and in `10k` a worker is
 killed in the middle of the fit.
 """
 
@@ -20,7 +20,7 @@ import numpy as np
 
 from benchmarks.common import markdown_table, publish, timed
 
-CASES = ["10", "10:100", "100", "100k"]
+CASES = ["2:10", "2:10k", "10", "100"]
 PART_ROWS = 4_000_000
 
 
