@@ -63,17 +63,15 @@ def fit_groups(table: Table, settings: Settings, resources: Resources) -> TableF
         # The table learner gets no more rows than it would use, so that the sample is among them.
         luck = rng.random(len(whole)) - np.isin(np.arange(len(whole)), sampled)
         most = max(workload_for(table, settings, resources.memory)[0].rows, len(sample))
-        taught, view = (
-            np.sort(np.argsort(luck)[:most]),
-            View.of(whole.depth, variables, design, whole),
-        )
+        taught = np.sort(np.argsort(luck)[:most])
+        view = View.of(whole.depth, variables, design, whole)
         fits.append(FlatFit.of(view, table, whole[taught], settings, resources))
         for column, own in fits[0].held_out.items():
-            at = taught[own.rows]
+            rows = taught[own.rows]
             if table.spaces[column].ordered:
-                residuals[at, column] = whole.codes[at, column] - own.estimate.scores[:, 0]
+                residuals[rows, column] = whole.codes[rows, column] - own.estimate.scores[:, 0]
             if design.levels[column] == whole.depth:
-                by_table[column] = _among(own, at, sampled)
+                by_table[column] = _among(own, rows, sampled)
         for level in np.unique(design.levels[np.isnan(whole.codes).any(axis=0)]).tolist():
             if level < whole.depth and sample.nest.counts[level] >= _FEWEST_FOR_A_TABLE:
                 view = View.of(level, variables, design, sample)
