@@ -123,10 +123,11 @@ def _link_scorer(scorer: LinkScorer | GraphScorer) -> None:
 
 @checks("network.graph_scorer")
 def _graph_scorer(scorer: GraphScorer) -> None:
-    """The number of features is slow to find, so `evaluate` compares it with `inputs` later."""
     _link_scorer(scorer)
     (layers, nodes, _), recipe = scorer.stack.shape, scorer.recipe.graph
     require(scorer.stack.shared, recipe is not None and 2 <= recipe.longest <= _LONGEST_PATH)
     require(floats(scorer.vectors, nodes + layers, ANY)[1] % 2 == 0, scorer.vectors.itemsize == 4)
     _, units = floats(scorer.inputs, ANY, vectors(scorer.outputs) + 1)
     floats(scorer.biases, layers, units)
+    # Last, since it reads the vectors. It is slow on a large graph, but every answer needs it.
+    require(len(scorer.inputs) == len(scorer.features.topics))
