@@ -54,7 +54,7 @@ def test_the_transformer_uses_a_time_only_when_asked():
 
 
 def test_a_long_series_is_filled_in_windows_as_well_as_it_says(tmp_path, capsys, monkeypatch):
-    for name in ("_MEMORY_A_CELL", "_MEMORY_A_SAMPLED_CELL"):
+    for name in ("_MEMORY_A_CELL", "_MEMORY_A_RELATED_CELL"):
         monkeypatch.setattr(streaming, name, 20_000)
     monkeypatch.setattr(streaming, "_CHUNK_ROWS", (500, 500))
     truth = hourly(4000)
