@@ -6,7 +6,7 @@ from benchmarks.common import cached, markdown_table, timed
 from benchmarks.series import peers
 from benchmarks.series.tasks import TASKS, housing
 
-_SAITS_TASK, _SAITS_EPOCHS = "etth1-10", 100
+_SAITS_TASK, _SAITS_EPOCHS = "etth1-10", 50
 
 
 def row(name):
@@ -53,6 +53,7 @@ def saits():
     }
     runs = {name: timed(method) for name, method in methods.items()}
     rows = [
-        [name, f"{task.error(filled):.4g}", f"{seconds:.0f}"] for name, (filled, seconds) in runs.items()
+        [name, f"{task.error(filled):.4g}", f"{seconds:.0f}"]
+        for name, (filled, seconds) in runs.items()
     ]
     return markdown_table(["Method", task.measure, "Seconds"], rows)

@@ -131,8 +131,8 @@ def sites(name, place, column, others, measure):
 
 
 def housing():
-    frame = pd.read_csv(DATA / "california_housing.csv").sample(5000, random_state=0)
-    frame = frame.reset_index(drop=True)
+    frame = pd.read_csv(DATA / "tables" / "california_housing.csv")
+    frame = frame.sample(5000, random_state=0).reset_index(drop=True)
     columns = [name for name in frame if name not in ("latitude", "longitude")]
     return hiding(frame, columns, at_random(frame, columns, 0.2), {}, unit=frame[columns].std())
 
