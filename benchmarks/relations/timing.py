@@ -1,9 +1,9 @@
 """Times, each as a ratio against a peer in the same run. `trial` shrinks the data to a toy."""
 
 import multiprocessing
+import time
 import timeit
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from kernfill.numerics.parallel import Resources, blas_threads
 
 THREADS = 2
 MATRIX_SIDE = 2000
-SIZES = (10_000, 50_000, 200_000, 600_000, 2_000_000, 10_000_000)
+SIZES = (10_000, 20_000, 50_000, 200_000, 600_000, 2_000_000, 10_000_000)
 
 
 def kronecker(trial):
@@ -63,19 +63,21 @@ def movielens_1m(trial):
 
 
 def sizes(trial):
-    """Generated ratings, from a frame to a fitted model, after a fit that loads the loops."""
+    """CPU time on one thread, to fit generated ratings, after a fit that loads the loops."""
     rows = []
     for cells in SIZES[:1] + SIZES[: 2 if trial else None]:
         ratings = generate(cells)
         relation = kf.Relation(ratings.train, ["user", "item"], "stars")
-        model, seconds = timed(partial(kf.fit, relation, jobs=THREADS))
+        start = time.process_time()
+        model = kf.fit(relation, jobs=1)
+        seconds = time.process_time() - start
         found = model.predict(ratings.test[["user", "item"]])["mean"].to_numpy()
         rows.append((cells, rmse(found, ratings.test["stars"].to_numpy()), seconds))
     table = [
         [f"{cells:,}", error, f"{seconds:.1f}", f"{seconds / rows[1][2]:.1f}"]
         for cells, error, seconds in rows[1:]
     ]
-    return markdown_table(["Cells", "RMSE", "Seconds", "Time ÷ the first's"], table)
+    return markdown_table(["Cells", "RMSE", "CPU seconds", "Time ÷ the first's"], table)
 
 
 def run(size, name, trial):
