@@ -66,8 +66,8 @@ def fill(file: str, flags: Flags) -> None:
             headline = f"Filled {counted(count, 'gap')}" + (
                 "" if output == STANDARD else f": {output}"
             )
-        for path, data in extras.items():
-            destinations.write(path, data)
+        for path, content in extras.items():
+            destinations.write(path, content)
     headline += f", with {' and '.join(extras)}" if extras else ""
     summarise(flags, headline, run.imputer, run.notes(), output=output, filled=count)
 

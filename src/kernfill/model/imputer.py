@@ -195,8 +195,8 @@ class Imputer(ABC, Generic[Queries]):
     def reading(self, options: ReadOptions, more: Sequence[Coding] = ()) -> ReadOptions:
         """Options under which a few new rows, too few to guess from, are read as the fitted."""
         names, keep = _as_labels((*self.codings, *more)) if more else self._own_labels
-        names, keep = (*options.text_columns, *names), (*options.keep, *keep)
-        return replace(options, text_columns=names, keep=keep)
+        columns = (*options.text_columns, *names)
+        return replace(options, text_columns=columns, keep=(*options.keep, *keep))
 
     @cached_property
     def _own_labels(self) -> tuple[list[str], list[str]]:

@@ -160,7 +160,7 @@ class TableImputer(Imputer[Rows]):
             informed = np.any([np.isfinite(codes).any(axis=1), *known], axis=0)
             modelled = wanted & by_model & (informed[:, None] | self.missing_low)
             estimates = estimate_rows(validated.predictor, codes, modelled, texts, resources)
-            for at in wanted.any(axis=0).nonzero()[0].tolist():
+            for at in np.nonzero(wanted.any(axis=0))[0].tolist():
                 target = validated.targets[at]
                 if len(estimates[at]):
                     yield Prediction(at, block[modelled[:, at]], estimates[at], target.calibration)

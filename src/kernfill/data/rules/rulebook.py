@@ -106,7 +106,7 @@ class Rulebook:
 
     def bearing_on(self, codes: Floats) -> "Rulebook":
         """Without the rules that were only guessed and have no gap here, so decide no fill."""
-        gaps = np.isnan(codes).any(axis=0).nonzero()[0].tolist()
+        gaps = np.nonzero(np.isnan(codes).any(axis=0))[0].tolist()
         pairs = zip(self.said, self.columns, strict=True)
         said = tuple(
             own for own, columns in pairs if own[0].declared or not columns.isdisjoint(gaps)

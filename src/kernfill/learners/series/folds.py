@@ -95,10 +95,11 @@ class FoldedSpectrum(Smoother):
 
         def run(block: _Block) -> None:
             folded = block.folded(values)
-            start, scales = _conditioned(folded, 1)[0], np.ones(len(folded))
+            start = _conditioned(folded, 1)[0]
+            scales: Floats = np.ones(len(folded))
             if self.by_noise:
                 scales = _relative_noise(folded)
-                order = np.argsort(scales, kind="stable")
+                order: Ints = np.argsort(scales, kind="stable")
             else:
                 order = _by_likeness(np.where(np.isnan(folded), start, folded))
             scales = scales[order, None, None]

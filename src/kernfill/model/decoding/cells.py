@@ -69,7 +69,7 @@ class Decoder:
 
     def _blanks(self) -> list[Answers]:
         found = [_NO_ANSWERS] * self.wanted.shape[1]
-        for at in self.wanted.any(axis=0).nonzero()[0].tolist():
+        for at in np.nonzero(self.wanted.any(axis=0))[0].tolist():
             found[at] = Answers.blank(self.wanted[:, at].nonzero()[0])
         return found
 

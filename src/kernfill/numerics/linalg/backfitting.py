@@ -1,6 +1,7 @@
 """Ridge regression on the indicators of entities: an offset for each entity of each axis."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ def additive_offsets(index: Ints, sizes: Sequence[int], residuals: Floats) -> li
     for _ in range(_SWEEPS):
         for own, count, offset in zip(entities, counts, offsets, strict=True):
             for residual, current in zip(residuals.T, offset.T, strict=True):
-                change = _change(np.bincount(own, residual, len(count)), count, current)
+                totals: Any = np.bincount(own, residual, len(count))
+                change = _change(totals, count, current)
                 current += change
                 residual -= change[own]
     return list(offsets)
@@ -29,7 +31,7 @@ def offsets_from_sums(
     sums: Callable[[int, list[Floats]], Floats], sizes: Sequence[int], channels: int
 ) -> list[Floats]:
     """The same, for cells that lie elsewhere. `sums(axis, offsets)` is as `residual_sums`."""
-    offsets = [np.zeros((size, channels)) for size in sizes]
+    offsets: list[Floats] = [np.zeros((size, channels)) for size in sizes]
     for _ in range(_SWEEPS):
         for axis, offset in enumerate(offsets):
             counts, totals = np.hsplit(sums(axis, offsets), [1])

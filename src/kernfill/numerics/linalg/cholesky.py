@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from kernfill.arrays import Floats
+from kernfill.arrays import Floats, Ints
 
 _DIRECT = 64  # OpenBLAS inverts a larger triangle more slowly than its two halves
 
@@ -22,10 +22,10 @@ def _routine(library: str, name: str, arguments: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
 
 
-def _call(library: str, name: str, *arguments: bytes | int | float | Floats) -> None:
+def _call(library: str, name: str, *arguments: bytes | float | Floats | Ints) -> None:
     """Fortran takes everything by reference. An array stands for its first element."""
 
-    def reference(value: bytes | int | float | Floats) -> object:
+    def reference(value: bytes | float | Floats | Ints) -> object:
         if isinstance(value, int):
             return ctypes.byref(ctypes.c_int(value))
         if isinstance(value, float):

@@ -20,6 +20,9 @@ import numpy as np
 from kernfill.arrays import Floats, Ints
 from kernfill.numerics.linalg.compiled import compiled
 
+_int64: Any = np.int64
+"""Widens an index in a compiled loop, whose annotations call it an `int`."""
+
 FIGURES = 5
 """For each length of path: the greatest confidence; the sum of confidence times weight, under each
 weight; and the sum of one over the cost, which needs no rule."""
@@ -150,7 +153,7 @@ def _stems(edges: Edges, source: int, side: int) -> list[Any]:
     while at < len(stems) and stems[at][2] + 1 < edges.longest:
         node, _, length, cost, kinds, out, back = stems[at]
         for edge in range(edges.starts[node], edges.starts[node + 1]):
-            end = np.int64(edges.ends[edge])
+            end = _int64(edges.ends[edge])
             further = cost * (edges.starts[end + 1] - edges.starts[end] - 1)
             if 0 < further <= edges.most_cost and not _visits(stems, at, end):
                 longer = _extended(kinds, length, edges.kinds[side, edge], side)
@@ -172,7 +175,7 @@ def _extended(kinds: int, length: int, kind: int, side: int) -> int:
     """A type with one more kind at its end; or at its start, in a walk from the second end."""
     if side == 0:
         return kinds * _BASE + kind + 1
-    term = np.int64(kind) + 1
+    term = _int64(kind) + 1
     for _ in range(length):
         term *= _BASE
     return kinds + term
@@ -205,7 +208,7 @@ def _hits(edges: Edges, links: Ints, size: int) -> tuple[Ints, Floats]:
                 continue
             for edge in range(edges.starts[node], edges.starts[node + 1]):
                 link = latest[edges.ends[edge]]
-                if link < 0 or _visits(stems, at, np.int64(edges.ends[edge])):
+                if link < 0 or _visits(stems, at, _int64(edges.ends[edge])):
                     continue
                 whole = _extended(kinds, length, edges.kinds[0, edge], sides[start])
                 while link >= 0:
@@ -232,7 +235,7 @@ def _hits(edges: Edges, links: Ints, size: int) -> tuple[Ints, Floats]:
 @compiled
 def _totals(edges: Edges, types: Ints) -> Floats:
     """Slots by weights: of all the paths of each type."""
-    totals, side = np.zeros((len(types), 3)), np.int64(0)
+    totals, side = np.zeros((len(types), 3)), _int64(0)
     for source in range(len(edges.starts) - 1):
         stems = _stems(edges, source, side)
         for at, (node, _, length, _, kinds, out, back) in enumerate(stems):
@@ -243,7 +246,7 @@ def _totals(edges: Edges, types: Ints) -> Floats:
                 if edges.kinds[0, edge] != kind:
                     kind = edges.kinds[0, edge]
                     slot = _slot(types, _extended(kinds, length, edges.kinds[0, edge], side))
-                if types[slot] != 0 and not _visits(stems, at, np.int64(edges.ends[edge])):
+                if types[slot] != 0 and not _visits(stems, at, _int64(edges.ends[edge])):
                     totals[slot, 0] += 1
                     totals[slot, 1] += out * edges.chances[0, edge]
                     totals[slot, 2] += back * edges.chances[1, edge]
@@ -280,7 +283,7 @@ def _read(edges: Edges, rules: _Rules, places: Ints, sides: Ints) -> Floats:
             kind, slot, row = -1, 0, length + 1 - edges.shortest
             for edge in range(edges.starts[node], edges.starts[node + 1]):
                 place = latest[edges.ends[edge]]
-                if place < 0 or _visits(stems, at, np.int64(edges.ends[edge])):
+                if place < 0 or _visits(stems, at, _int64(edges.ends[edge])):
                     continue
                 if edges.kinds[0, edge] != kind:
                     kind = edges.kinds[0, edge]
@@ -335,7 +338,7 @@ def _surest(
         low, high = (0, depth) if only < 0 else (only, only + 1)
         reached = [(0, 0)][:0]
         for edge in range(listed.starts[source], listed.starts[source + 1]):
-            row, end = listed.kinds[0, edge] - side * depth - low, np.int64(listed.ends[edge])
+            row, end = listed.kinds[0, edge] - side * depth - low, _int64(listed.ends[edge])
             if 0 <= row < high - low:
                 scratch[row, end, 0] = -np.inf
                 reached.append((row, end))
@@ -351,7 +354,7 @@ def _surest(
                     slot = _slot(rules.types, whole)
                     first = _rule(rules.layers, rules.starts[slot], rules.starts[slot + 1], low)
                     last = _rule(rules.layers, first, rules.starts[slot + 1], high)
-                end = np.int64(edges.ends[edge])
+                end = _int64(edges.ends[edge])
                 if first == last or _visits(stems, at, end):
                     continue
                 for rule in range(first, last):

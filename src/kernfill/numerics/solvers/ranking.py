@@ -67,7 +67,7 @@ def solve_ranking(
             cuts = [slice(ends[at], ends[at + 1]) for at in rng.permutation(len(ends) - 1)]
         some = cuts.pop()
         weights = Weights(point[0], point[1] + point[3], point[2])
-        found = gradient(weights, Lists(*(one[some] for one in cases)))
+        found = gradient(weights, Lists._make(one[some] for one in cases))
         rate = _RATE * min(step / 30, 1 - (step - 1) / steps)
         slopes, decays = (*found, found.biases.sum(axis=0)), (_DECAY, _GROUP_DECAY, _DECAY, 0)
         for own, mean, square, slope, decay in zip(

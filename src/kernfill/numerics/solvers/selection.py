@@ -165,7 +165,7 @@ def fit_selection(values: Floats, low: Bools, rank: int, levels: int) -> Selecti
         mean, variance = found.left_out(model)
         # Laplace's likelihood, so that a few outliers do not decide.
         size = np.sqrt(variance[seen] / 2 + 1e-12)
-        loss = np.mean(np.log(size) + np.abs(values - mean)[seen] / size)
+        loss = float(np.mean(np.log(size) + np.abs(values - mean)[seen] / size))
         if loss < least - _LEAST_GAIN:
             best, least, waited = model, loss, 0
         elif (waited := waited + 1) == _PATIENCE:

@@ -70,7 +70,7 @@ def _agreement(scores: Floats, nest: Nest) -> float:
     for level in range(len(nest.counts)):
         pairs = np.sum(nest.sums(scores, level) ** 2) - alone.sum()
         variance = 2 * (np.sum(nest.sums(scores**2, level) ** 2) - np.sum(scores**4))
-        found.append(float(pairs / np.sqrt(max(variance, 1e-12))))
+        found.append(float(pairs / np.sqrt(np.maximum(variance, 1e-12))))
     return max(found)
 
 

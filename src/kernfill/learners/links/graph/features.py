@@ -113,7 +113,7 @@ def _associations(
     common = np.roll(counts, len(counts) // 2, axis=0) > 1
     traits = np.cumsum(common, dtype=np.int32).reshape(common.shape) * common - 1
     own, kind_of = traits[kinds, far], np.append(np.nonzero(common)[0], -1)
-    ones, shape = np.ones(np.sum(own >= 0), dtype=np.float32), (counts.shape[1], len(kind_of))
+    ones, shape = np.ones(int(np.sum(own >= 0)), np.float32), (counts.shape[1], len(kind_of))
     held = sparse.csr_array((ones, (near[own >= 0], own[own >= 0])), shape)
     return traits, Associations(held, kind_of, recipe.trait_prior, recipe.most_products)
 

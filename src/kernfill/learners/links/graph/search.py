@@ -41,7 +41,7 @@ class GraphSearch:
         near, far, sure = self._nominees(side, layers, nodes)
         chances = np.minimum(count / 2 * sure / np.bincount(near, sure)[near], 1)
         drawn = systematic_sample(chances, rng)
-        found = [(near[drawn], far[drawn], 1 / chances[drawn])]
+        found: list[tuple[Ints, Ints, Floats]] = [(near[drawn], far[drawn], 1 / chances[drawn])]
 
         kinds, counts = layers + side * self._layers, self._features.counts
         listed = self._features.lines[kinds * self._nodes + nodes].tocoo().coords
@@ -107,7 +107,7 @@ class GraphSearch:
         found = self._features.surest(side, nodes[walked], layers[walked], _NOMINEES)
         (line, _, far), sure = (np.hstack(part) for part in zip(*found, strict=True))
         keys, group = np.unique(walked[line] * self._nodes + far, return_inverse=True)
-        return *np.divmod(keys, self._nodes), np.bincount(group, sure)
+        return *np.divmod(keys, self._nodes), np.asarray(np.bincount(group, sure), dtype=float)
 
     def _from_pool(
         self,

@@ -91,7 +91,7 @@ def _cases(
     # An entity whose every link is hidden would give away that it has one.
     true = hidden.ones[:, links.reaches(hidden.ones)]
     count = true.shape[1]
-    parts = [(np.arange(2 * count), np.tile(true, 2), np.ones(2 * count))]
+    parts: list[tuple[Any, ...]] = [(np.arange(2 * count), np.tile(true, 2), np.ones(2 * count))]
     for side in (0, 1):
         line, *rest = search.rivals(side, true[0], true[1 + side], hidden, budget.rivals, rng)
         parts.append((line + side * count, *rest))
