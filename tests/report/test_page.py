@@ -82,8 +82,9 @@ def test_a_browser_shows_it(table_report, tmp_path):
 
 
 def test_the_page_of_a_large_table_stays_small(tmp_path):
+    """More rows and columns than a figure shows. Square, it goes to the quick wide learner."""
     rng = np.random.default_rng(0)
-    table = pd.DataFrame(rng.normal(size=(300, 2)) @ rng.normal(size=(2, 70)))
+    table = pd.DataFrame(rng.normal(size=(210, 2)) @ rng.normal(size=(2, 210)))
     assert report(table.mask(rng.random(table.shape) < 0.2), tmp_path).stat().st_size < 300_000
 
 

@@ -192,7 +192,7 @@ def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[Parquet
         if "INT96" in (leaf.physical_type for leaf in storage.leaves):
             parquet = _opened(file, _int96_unit(file, storage))
             storage.schema = parquet.schema_arrow
-        guesses = storage.guesses(rows)
+        guesses = () if file.is_output else storage.guesses(rows)
         for table in _tables(parquet, rows) if rows else [parquet.read()]:
             table.validate(full=True)
             for key, value in file.keys.items():

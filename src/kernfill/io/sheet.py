@@ -40,6 +40,8 @@ class File:
     """For a part of a folder, its name there."""
     keys: Mapping[str, Any] = field(default_factory=dict)
     """And the columns that its path gives, with their values."""
+    is_output: bool = False
+    """Whether it is read only to be compared with its input, so that no one sees its guesses."""
 
 
 class Size(NamedTuple):
@@ -175,7 +177,7 @@ class SourceSheet(Sheet):
 
         assert self.file is not None
         file = replace(self.file, stream=io.BytesIO(data), zipped=False, original=None)
-        return next(sheets(file, self.options, None))
+        return next(sheets(replace(file, is_output=True), self.options, None))
 
     def difference(self, after: Self, filled: check.Filled) -> str | None:
         """What is not the same, but for the filled cells, in a sheet of the same names and rows."""
