@@ -23,6 +23,7 @@ from kernfill.model.choices import PROGRESS
 from kernfill.model.on_workers import survey, unread
 from kernfill.model.on_workers.numbering import numbered
 from kernfill.numerics.parallel import Resources
+from kernfill.numerics.remote import Remote
 
 pytestmark = pytest.mark.filterwarnings("ignore::kernfill.errors.Note")
 KEYS = ["user", "item"]
@@ -158,6 +159,23 @@ def test_a_saved_model_answers_and_says_what_it_lacks(log, model, tmp_path):
     ):
         with pytest.raises(InputError, match="only the workers of its cluster had"):
             lacking()
+
+
+def test_a_model_of_a_folder_keeps_every_cell_if_memory_allows(
+    folder, client, tmp_path, monkeypatch
+):
+    model = fitted(folder, client)
+    gaps, top = model.predict(), model.top(3, per="user")
+    with monkeypatch.context() as patch, pytest.warns(KernfillWarning, match="only a sample"):
+        patch.setattr(unread, "_BYTES_A_ROW", 2**40)
+        model.save(tmp_path / "sample.kf")
+    with pytest.raises(InputError, match="only the workers of its cluster had"):
+        kf.load(tmp_path / "sample.kf").predict()
+    monkeypatch.setattr(Remote, "is_reachable", False)
+    model.save(tmp_path / "m.kf")
+    for alone in model, kf.load(tmp_path / "m.kf"), pickle.loads(pickle.dumps(model)):
+        pd.testing.assert_frame_equal(alone.predict(), gaps)
+        pd.testing.assert_frame_equal(alone.top(3, per="user"), top)
 
 
 def test_what_needs_all_cells_reads_them_here_if_they_fit(log, model, folder, client):

@@ -194,7 +194,7 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds what a model file holds: neither the user's frame nor a cluster."""
         jobs, memory = self._resources.jobs, self._resources.memory
-        return {"content": to_pickle(saved(self)), "jobs": jobs, "memory": memory}
+        return {"content": to_pickle(_as_stored(self)), "jobs": jobs, "memory": memory}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._saved, self._own, self._dask_frame = from_pickle(*state["content"]), None, None
@@ -291,7 +291,8 @@ class Model:
         if is_empty_frame(queries):
             return _frame(self._saved.imputer.no_cells(resources))
         with blas_threads(resources.jobs):
-            imputer = knowing(self, known, features, similarity)._saved.imputer
+            model = self._at_hand() if queries is None or known is not None else self
+            imputer = knowing(model, known, features, similarity)._saved.imputer
             if queries is None:
                 return _frame(imputer.cells(None, level, resources))
             source = ReadAs.of(queries)
@@ -310,7 +311,7 @@ class Model:
             raise InputError("entities is empty: name some, or leave it out to have all")
         count, level = whole_number("k", k, least=1), checked_level(level)
         with blas_threads(self._resources.jobs):
-            imputer = knowing(self, known)._saved.imputer
+            imputer = knowing(self._at_hand(), known)._saved.imputer
             return _frame(joined(list(imputer.top(count, per, ids, level, self._resources))))
 
     def suggest(self, k: int) -> "pd.DataFrame":
@@ -327,7 +328,11 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file. Like any kernel model it holds observed values: share it as data."""
-        write_whole(path, model_bytes(saved(self)))
+        write_whole(path, file_bytes(self))
+
+    def _at_hand(self) -> "Model":
+        imputer = self._saved.imputer.at_hand(self._resources)
+        return Model(replace(self._saved, imputer=imputer), self._resources)
 
     def _fill_partitions(self, data: Any) -> Any:
         import dask
@@ -532,10 +537,11 @@ def knowing(
 
 
 def saved(model: Model) -> Saved:
-    """As a file holds it, which is without the cells that are on workers."""
-    own = model._saved
-    sharded = isinstance(own.imputer, ShardedImputer) and own.imputer
-    return replace(own, imputer=sharded.detached) if sharded else own
+    return model._saved
+
+
+def file_bytes(model: Model) -> bytes:
+    return model_bytes(_as_stored(model))
 
 
 def notes(model: Model) -> list[Guess]:
@@ -574,10 +580,13 @@ def report_bytes(model: Model, run: Run | None, drawn: Drawn | None = None) -> b
 
 def _with_its_cells(model: Model, purpose: str) -> Model:
     """Those that are on workers are read into this process, if its memory allows."""
-    if not isinstance(imputer := model._saved.imputer, ShardedImputer):
+    if (run := model._saved.imputer.gathered(model._resources, purpose)) is None:
         return model
-    run = imputer.gathered(model._resources, purpose)
     return Model(replace(model._saved, imputer=run.imputer), model._resources, run)
+
+
+def _as_stored(model: Model) -> Saved:
+    return replace(model._saved, imputer=model._saved.imputer.as_stored(model._resources))
 
 
 def _popped_resources(options: dict[str, Any]) -> Resources:

@@ -13,7 +13,6 @@ from kernfill.cli.printing import csv_pieces, filled_count, summarise
 from kernfill.errors import InputError, Note, counted
 from kernfill.io.databases.addresses import is_url
 from kernfill.model.choices import checked_level
-from kernfill.model.file import model_bytes
 from kernfill.model.inputs import ReadAs
 from kernfill.numerics.parallel import Resources
 
@@ -34,7 +33,7 @@ def fill(file: str, flags: Flags) -> None:
         reading, on_workers = given_flags.reading(flags), _may_use_workers(file, flags, resources)
         if model is None:
             _check_blanks(bool(flags.get("absent")), flags)
-            if on_workers:
+            if on_workers:  # a bad destination is found before the fit
                 streaming.checked_folder(file, output)
             model, data = _fitted(source), None
         else:
@@ -82,7 +81,7 @@ def fit(file: str, flags: Flags) -> None:
     with given_flags.running(flags) as resources:
         model = _fitted(streaming.Input(file, flags, resources))
         report = api.report_bytes(model, api.applied(model)) if flags["report"] else None
-        destinations.write(output, model_bytes(api.saved(model)))
+        destinations.write(output, api.file_bytes(model))
         if report is not None:
             destinations.write(flags["report"], report)
     headline = f"Saved the model: {output}"

@@ -180,6 +180,18 @@ class Imputer(ABC, Generic[Queries]):
     ) -> Iterator[CellsTable]:
         raise _no_keys()
 
+    def gathered(self, resources: Resources, purpose: str) -> "Run | None":
+        """If workers kept its cells: its own run, with those read into this process."""
+        return None
+
+    def at_hand(self, resources: Resources) -> "Imputer[Any]":
+        """As it answers best now, when the workers that kept its cells may be gone."""
+        return self
+
+    def as_stored(self, resources: Resources) -> "Imputer[Any]":
+        """As a model file holds it, which knows of no workers."""
+        return self
+
     def with_absent_rows(self, sheet: Sheet) -> Sheet:
         """With a row of gaps for each time step or visit that has none."""
         raise no_time("--add-rows")

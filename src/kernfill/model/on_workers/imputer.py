@@ -1,10 +1,12 @@
 """The imputer of a relation whose cells are on workers, for as long as their client is open."""
 
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import chain, combinations
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -14,13 +16,14 @@ from kernfill.data.indices import positions_among
 from kernfill.data.layout import Listing
 from kernfill.data.observations import Observations
 from kernfill.data.shards import Shard, Sharded
-from kernfill.errors import InputError
+from kernfill.errors import InputError, KernfillWarning
 from kernfill.io import ReadOptions, read_sheet
+from kernfill.io.parts import FolderParts
 from kernfill.learners.settings import Settings
 from kernfill.model import pipeline
 from kernfill.model.cells import CellsTable, joined
 from kernfill.model.decisions import Loss, with_costs
-from kernfill.model.imputer import Run
+from kernfill.model.imputer import Imputer, Run
 from kernfill.model.on_workers.filling import Filler
 from kernfill.model.on_workers.numbering import numbered
 from kernfill.model.relation import RelationImputer
@@ -36,7 +39,7 @@ _FETCHED_CELLS = 2_000_000  # each fetch costs a pass over the shards
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShardedImputer(RelationImputer):
-    """It is never stored: a model file holds it `detached`."""
+    """It is never stored itself: see `as_stored`."""
 
     unread: "Unread"
     options: ReadOptions
@@ -44,11 +47,12 @@ class ShardedImputer(RelationImputer):
     sizes: Ints
     """The number of rows in each part."""
     shards: Remote[Shard] | None = None
+    _gathered: Run | None = field(default=None, init=False, repr=False)
 
     @property
     def detached(self) -> RelationImputer:
-        own = {field.name: getattr(self, field.name) for field in fields(RelationImputer)}
-        return RelationImputer(**own)
+        shared = {own.name: getattr(self, own.name) for own in fields(RelationImputer)}
+        return RelationImputer(**shared)
 
     def filler(self, resources: Resources) -> Filler:
         return Filler(self.detached, self.options, resources.alone())
@@ -74,7 +78,28 @@ class ShardedImputer(RelationImputer):
         return joined([self.no_cells(resources), *tables])
 
     def gathered(self, resources: Resources, purpose: str) -> Run:
-        """As if it had been fitted in this process, which reads all the cells for that."""
+        run = self._gathered or self._read_here(resources, purpose)
+        object.__setattr__(self, "_gathered", run)
+        return run
+
+    def at_hand(self, resources: Resources) -> Imputer[Any]:
+        if self._reachable is None and isinstance(self.unread.parts, FolderParts):
+            with suppress(InputError):  # what needs the cells will say so
+                return self.gathered(resources, "this").imputer
+        return self
+
+    def as_stored(self, resources: Resources) -> Imputer[Any]:
+        """With all the cells of a folder, as without a cluster, if this process may hold them."""
+        if isinstance(self.unread.parts, FolderParts):
+            try:
+                return self.gathered(resources, "keeping every cell").imputer
+            except InputError as error:
+                message = f"the saved model holds only a sample of the cells, since {error}"
+                warnings.warn(message, KernfillWarning, stacklevel=4)
+        return self.detached
+
+    def _read_here(self, resources: Resources, purpose: str) -> Run:
+        """As if it had been fitted in this process."""
         client = resources.client if self._reachable else None
         data = self.unread.whole(int(self.sizes.sum()), replace(resources, client=client), purpose)
         sheet, layout = read_sheet(data, self.options), self.layout
