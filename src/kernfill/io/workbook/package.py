@@ -56,8 +56,8 @@ class Package:
                 f"{source} is a zip archive but not an xlsx workbook: unpack it, or save the table "
                 "as xlsx or CSV"
             )
-        if len(self._names) < len(members) or self._zip.testzip() is not None:
-            raise zipfile.BadZipFile("a part is repeated or fails its checksum")
+        if len(self._names) < len(members):
+            raise zipfile.BadZipFile("a part is repeated")
         links = self.links(self._workbook)
         workbook = self._tree(self._workbook)
         self.worksheets = []
@@ -76,7 +76,12 @@ class Package:
         self.counts_from_1904 = "1" in eras or "true" in eras
 
     def read(self, part: str) -> bytes:
+        """Its checksum is tested as it is read."""
         return self._zip.read(part)
+
+    def check_parts(self) -> None:
+        if self._zip.testzip() is not None:
+            raise zipfile.BadZipFile("a part fails its checksum")
 
     def _tree(self, part: str) -> ElementTree.Element:
         return ElementTree.fromstring(well_formed(self.read(part)))

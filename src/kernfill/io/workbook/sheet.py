@@ -37,6 +37,7 @@ _DAMAGE = "workbook", "open it in a spreadsheet and save it again"
 def read(file: File, options: ReadOptions, rows: int | None) -> Iterator[SourceSheet]:
     with damage_reported(file.name, *_DAMAGE):
         package = Package(file.name, file.stream.read())
+        package.check_parts()
         used = UsedRange(file.name, package, options)
     yield WorkbookSheet(file.name, package, used, options)
 
@@ -116,7 +117,10 @@ class WorkbookSheet(SourceSheet):
         if part := self._package.changed_part(after._package, self._used.worksheet):
             return f"its part {part}"
         old, new = self._used.stored, after._used.stored
-        changed = (old != new) | (_types(old) != _types(new))
+        changed = old != new
+        # Only 0 and 1 equal a value of another type: False and True.
+        either = (old == 0.0) | (old == 1.0)
+        changed[either] |= _types(old[either]) != _types(new[either])
         for position, rows in filled.items():
             changed[self._rows.start + rows, self._columns[position]] = False
         for row, column in np.argwhere(changed).tolist():
