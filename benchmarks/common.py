@@ -3,6 +3,8 @@
 import json
 import os
 import resource
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -26,6 +28,14 @@ def timed(work: Callable[[], object]):
     start = time.perf_counter()
     result = work()
     return result, time.perf_counter() - start
+
+
+def measured_in(checkout: Path, module: str, *arguments: str):
+    """The JSON that a benchmark prints when it runs on the source of this checkout."""
+    paths = {"PYTHONPATH": os.pathsep.join([str(checkout / "src"), str(HERE.parent)])}
+    command = [sys.executable, "-m", f"benchmarks.{module}", "measure", *arguments]
+    done = subprocess.run(command, env=os.environ | paths, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
 
 
 def peak_gigabytes() -> float:

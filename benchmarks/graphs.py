@@ -5,8 +5,6 @@ run in a checkout compiles its loops, so run `times` twice.
 """
 
 import json
-import os
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -15,7 +13,15 @@ import numpy as np
 import pandas as pd
 
 import kernfill as kf
-from benchmarks.common import DATA, markdown_table, peak_gigabytes, publish, timed
+from benchmarks.common import (
+    DATA,
+    HERE,
+    markdown_table,
+    measured_in,
+    peak_gigabytes,
+    publish,
+    timed,
+)
 
 TRIPLE = ["head", "tail", "relation"]
 PUBLISHED_MRR = {"fb15k-237": ("0.348", "0.415"), "wn18rr": ("0.475", "0.551")}
@@ -112,15 +118,10 @@ def measure(name, *also):
 
 
 def times(release):
-    def run(checkout, *arguments):
-        paths = {"PYTHONPATH": os.pathsep.join([str(checkout / "src"), str(here)])}
-        command = [sys.executable, "-m", "benchmarks.graphs", "measure", *arguments]
-        done = subprocess.run(command, env=os.environ | paths, stdout=subprocess.PIPE, check=True)
-        return json.loads(done.stdout)
-
-    here, rows = Path(__file__).resolve().parents[1], []
+    rows = []
     for name in PUBLISHED_MRR:
-        before, (fit, top, memory) = run(Path(release), name)[0], run(here, name, "top")
+        before = measured_in(Path(release), "graphs", name)[0]
+        fit, top, memory = measured_in(HERE.parent, "graphs", name, "top")
         rows.append([name, f"{fit:.0f} s", f"{before:.0f} s", f"{fit / before:.1f}"])
         rows[-1] += [f"{top:.0f} s", f"{memory:.1f} GB"]
         print(rows[-1], flush=True)

@@ -1,9 +1,14 @@
-"""The time to fill one row with a fitted model, beside scikit-learn's imputers, on one thread.
+"""The time to fill one row with a fitted model, on one thread.
 
-python -m benchmarks.serving
+python -m benchmarks.serving RELEASE
+
+RELEASE is a checkout of the first release, which is a peer, as scikit-learn's imputers are.
 """
 
+import json
+import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +17,7 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from threadpoolctl import threadpool_limits
 
 import kernfill as kf
-from benchmarks.common import DATA, markdown_table, publish, timed
+from benchmarks.common import DATA, HERE, markdown_table, measured_in, publish, timed
 
 TABLES = ("concrete", "wine_quality", "adult", "german_credit")
 FITTED_ROWS, SERVED_ROWS = 900, 100
@@ -29,7 +34,7 @@ def _single_rows(frame: pd.DataFrame, hidden: np.ndarray) -> list[pd.DataFrame]:
     return [frame.iloc[[at]].mask(hidden[[at]]) for at in range(len(frame))]
 
 
-def measured(name: str) -> list[object]:
+def measure(name: str) -> None:
     (path,) = (DATA / "tables").glob(f"{name}.csv*")
     table = pd.read_csv(path).drop(columns="split", errors="ignore").dropna()
     table = table.sample(FITTED_ROWS + SERVED_ROWS, random_state=0)
@@ -46,12 +51,22 @@ def measured(name: str) -> list[object]:
         peer().fit(coded[:FITTED_ROWS].mask(hidden)) for peer in (KNNImputer, IterativeImputer)
     )
     theirs = [_milliseconds(peer.transform, rows) for peer in peers]
-    ratios = [ours[1] / own for own in theirs]
-    return [name, width, *(f"{figure:.2f}" for figure in (*ours, *ratios))]
+    print(json.dumps([width, ours, theirs]))
+
+
+def compared(name: str, release: Path) -> list[object]:
+    before = measured_in(release, "serving", name)[1]
+    width, ours, theirs = measured_in(HERE.parent, "serving", name)
+    times = (f"{own:.2f} ({old / own:.1f}×)" for own, old in zip(ours, before, strict=True))
+    return [name, width, *times, *(f"{ours[1] / own:.2f}" for own in theirs)]
 
 
 if __name__ == "__main__":
-    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+    if sys.argv[1] == "measure":
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
+            measure(sys.argv[2])
+    else:
         header = ["Table", "Columns", "No gap, ms", "One gap, ms", "20% gaps, ms"]
         header += ["One gap ÷ KNNImputer", "÷ IterativeImputer"]
-        publish("serving", markdown_table(header, map(measured, TABLES)))
+        rows = [compared(name, Path(sys.argv[1])) for name in TABLES]
+        publish("serving", markdown_table(header, rows))

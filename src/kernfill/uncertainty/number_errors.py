@@ -8,7 +8,7 @@ in the logarithm of the spread. The error's quantiles are those of held-out cell
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.special import expit, logit, stdtrit
@@ -46,6 +46,11 @@ class NumberErrors:
     """(knots, logits)."""
     atom: float | None = None
     atom_odds: Trend | None = None
+
+    @cached_property
+    def rises(self) -> Floats:
+        """From each knot's quantiles to those of the next."""
+        return np.diff(self.quantiles, axis=0, append=self.quantiles[-1:])
 
     def given(self, mean: Floats, spread: Floats | None) -> "Distributions":
         position = np.interp(mean, self.knots, np.arange(len(self.knots)))
@@ -89,11 +94,9 @@ class Distributions:
     def _error(self, level: Ints) -> Floats:
         table = self.errors.quantiles
         left = self.position.astype(np.intp)
-        rises = np.zeros_like(table)
-        rises[:-1] = table[1:] - table[:-1]
         # One flat index is several times faster than a pair that must broadcast.
         at = left * table.shape[1] + level
-        return table.take(at) + (self.position - left) * rises.take(at)
+        return table.take(at) + (self.position - left) * self.errors.rises.take(at)
 
     def _smooth_quantile(self, chance: Floats) -> Floats:
         inside = np.clip(chance, 1e-12, 1 - 1e-12)

@@ -24,7 +24,8 @@ def two_lines(rows):
 
 def expect(blocks, numbers, labels, edges=EDGES):
     shares = np.ones((1, len(numbers)), np.float32)
-    return expectations(blocks[None], shares, numbers, labels, edges, UNBENT)
+    (moments,), (chances,) = expectations([blocks[None]], shares, numbers, labels, edges, UNBENT)
+    return moments, chances
 
 
 def conditioned(slots, row, label):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from kernfill.arrays import Bools, Floats, Ints
+from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Fill, PlainCells
 from kernfill.errors import InputError
 from kernfill.io.frames.sheet import FrameSheet
@@ -37,12 +37,6 @@ class ArraySheet(FrameSheet):
         plain = type(self.frame) is np.ndarray and self.frame.dtype == np.float64
         return self.frame[:, position] if plain else None
 
-    def _fits(self, fill: Fill) -> Bools:
-        return np.isfinite(fill.values) if self._takes_floats(fill) else super()._fits(fill)
-
-    def _takes_floats(self, fill: Fill) -> bool:
-        return fill.holds == "number" and self._floats(fill.position) is not None
-
     def _objects(self, position: int) -> Any:
         return np.asarray(self.frame)[:, position].astype(object)
 
@@ -56,7 +50,7 @@ class ArraySheet(FrameSheet):
         dtype = self.frame.dtype
         news = [
             fill.values.astype(float)
-            if self._takes_floats(fill)
+            if self._is_direct(fill)
             else np.asarray(self._filled_column(fill).take(fill.rows))
             for fill in fills
         ]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from kernfill.arrays import Bools, Floats, Ints
+from kernfill.arrays import Floats, Ints
 from kernfill.data.column import Fill, NewRows, PlainCells
 from kernfill.io.cells.distinct import frozen
 from kernfill.io.frames.arrow_arrays import plain
@@ -130,15 +130,10 @@ class PandasSheet(FrameSheet):
         array = self._arrays[position]
         return array if array.dtype is _FLOAT else None
 
-    def _fits(self, fill: Fill) -> Bools:
-        return np.ones(len(fill.rows), bool) if self._is_direct(fill) else super()._fits(fill)
-
     def _is_direct(self, fill: Fill) -> bool:
-        """Whether its values go in as they are: floats among floats, or a few texts among texts."""
+        """Also a few texts among texts."""
         dtype = self._arrays[fill.position].dtype
-        if dtype is _FLOAT:
-            return fill.holds == "number" and bool(np.isfinite(fill.values).all())
-        return (
+        return super()._is_direct(fill) or (
             len(fill.rows) <= _FEW_CELLS
             and (dtype is _OBJECT or isinstance(dtype, pd.StringDtype))
             and all(type(label) is str for label in fill.values)

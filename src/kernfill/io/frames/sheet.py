@@ -101,8 +101,13 @@ class FrameSheet(SourceSheet):
         """A frame with these rows of each column, and a null for -1; None if there is no way."""
 
     def plain_cells(self) -> PlainCells | None:
+        return self._listed() if self._is_plain else None
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether it is so short that it is read cell by cell, with no tokens to look for."""
         tokens = self.options.na or self.options.not_applicable
-        return None if tokens or self.formats or len(self.frame) > _FEW_ROWS else self._listed()
+        return not tokens and not self.formats and len(self.frame) <= _FEW_ROWS
 
     def _listed(self) -> PlainCells | None:
         """Each column as a list, if the library has a quick way."""
@@ -156,7 +161,14 @@ class FrameSheet(SourceSheet):
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
         return not isinstance(column, Coded) and not typed
 
+    def _is_direct(self, fill: Fill) -> bool:
+        """Whether its values go in as they are, such as floats among floats."""
+        floats = fill.holds == "number" and self._floats(fill.position) is not None
+        return floats and bool(np.isfinite(fill.values).all())
+
     def _fits(self, fill: Fill) -> Bools:
+        if self._is_direct(fill):
+            return np.ones(len(fill.rows), bool)
         placed = self._placed(fill)
         if len(self.frame) <= _SHORT_ROWS:
             self._last_placed[fill.position] = fill, placed
@@ -183,6 +195,10 @@ class FrameSheet(SourceSheet):
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
         if typed and name not in self.options.text_columns:
             return arrow_columns.typed_reading(name, column, self.options)
+        blank = isinstance(column, pa.Array) and column.null_count == len(column)
+        if blank and self._is_plain and name in self.options.text_columns:
+            values, gaps = np.full(len(column), np.nan), np.ones(len(column), bool)
+            return Reading(Column(name, "nothing", values, gaps), ColumnFormat("nothing"))
         return super()._read(position)
 
     def _filled_column(self, fill: Fill) -> Any:

@@ -182,6 +182,8 @@ class LabelCoding:
     def spread_out(self, chances: Floats, size: int | None = None) -> Floats:
         """Share the last chance among the rarer ranks (or with `size`, classes) by frequency."""
         last, size = chances.shape[1] - 1, size or len(self.order)
+        if size == last + 1:
+            return chances
         counts = np.append(self.counts[last : size - 1], self.counts[size - 1 :].sum())
         shares = (counts / counts.sum()).astype(chances.dtype)
         return np.hstack([chances[:, :last], chances[:, last:] * shares])

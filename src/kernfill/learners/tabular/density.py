@@ -101,14 +101,11 @@ class Density:
 
     def posterior(self, rows: CodedRows, folds: Ints | None = None) -> Posterior:
         """With the fold of each row, only by the members that left it out."""
-        inputs, count = self._inputs(rows), len(rows.keys)
-        found = [expectations(bag.blocks, bag.shares(count, folds), *inputs) for bag in self.levels]
-        return _posterior(found, self._lines(rows, folds))
+        moments, chances = _expected(self.levels, self._inputs(rows), folds)
+        return Posterior(_by_row(moments), _by_row(chances), self._lines(rows, folds))
 
     def _lines(self, rows: CodedRows, folds: Ints | None) -> Floats:
-        inputs, count = _unbent_inputs(self.coding, rows), len(rows.keys)
-        found = [expectations(bag.blocks, bag.shares(count, folds), *inputs) for bag in self.linear]
-        return _by_row([moments for moments, _ in found])
+        return _by_row(_expected(self.linear, _unbent_inputs(self.coding, rows), folds)[0])
 
     def left_out(self, rows: CodedRows, folds: Ints) -> tuple[Posterior, Floats]:
         """The posterior of each seen cell as the one further gap of its row, and the stand-ins.
@@ -133,7 +130,8 @@ class Density:
                 seen = np.flatnonzero(~np.isnan(rows.keys[:, column]))
                 blanked = rows[seen].blanked(np.arange(len(widths)) == column)
                 lines[seen, ..., at] = self._lines(blanked, folds[seen])[..., at]
-        return _posterior(found, lines), stand_ins
+        moments, chances = zip(*found, strict=True)
+        return Posterior(_by_row(moments), _by_row(chances), lines), stand_ins
 
     def features(self, rows: CodedRows, posterior: Posterior) -> Floats:
         numbers, classes = self._shares_of_inputs
@@ -179,14 +177,16 @@ class Density:
         return replace(self, shares=shares)
 
 
-def _by_row(bags: Sequence[Floats]) -> Floats:
-    stacked = np.array(bags)
+def _expected(
+    bags: Sequence[Bag], inputs: tuple[Floats, Ints, Ints, Floats], folds: Ints | None
+) -> tuple[Floats, Floats]:
+    shares = bags[0].shares(len(inputs[0]), folds)
+    return expectations([bag.blocks for bag in bags], shares, *inputs)
+
+
+def _by_row(bags: Sequence[Floats] | Floats) -> Floats:
+    stacked = np.asarray(bags)
     return stacked.transpose(-2, *range(stacked.ndim - 2), -1)
-
-
-def _posterior(levels: list[tuple[Floats, Floats]], lines: Floats) -> Posterior:
-    moments, chances = zip(*levels, strict=True)
-    return Posterior(_by_row(moments), _by_row(chances), lines)
 
 
 def as_chances(scores: Floats) -> Floats:

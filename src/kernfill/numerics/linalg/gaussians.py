@@ -16,6 +16,7 @@ triangle of P by rows, and the log of each label's chance. Labels are numbered t
 columns, which begin at `edges`, and a gap among them is negative.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -71,20 +72,28 @@ def likeliest(blocks: Floats, numbers: Floats, labels: Ints) -> tuple[Ints, Floa
 
 
 def expectations(
-    mixtures: Floats, shares: Floats, numbers: Floats, labels: Ints, edges: Ints, bends: Floats
+    bags: Sequence[Floats],
+    shares: Floats,
+    numbers: Floats,
+    labels: Ints,
+    edges: Ints,
+    bends: Floats,
 ) -> tuple[Floats, Floats]:
-    """For each gap, E z, E z² and E sinh(rate · z + offset); and the chance of each label.
+    """By bag: for each gap, E z, E z² and E sinh(rate · z + offset); and the chance of each label.
 
-    `shares` is mixtures by rows: how much each mixture counts for each row. `bends` has a row for
-    each number: the least and the greatest mean allowed, the rate (0 for no sinh) and the offset.
+    Each bag has as many mixtures, and `shares` is those by rows: how much each counts for each row.
+    `bends` has a row for each number: the least and the greatest mean allowed, the rate (0 for no
+    sinh) and the offset.
 
     The mixtures are a sample, so the variance between their means gets Bessel's correction.
     Without it, a row answered by few mixtures would seem surer than one answered by many.
     """
-    moments = np.zeros((4, *numbers.shape), np.float32)
-    chances = np.zeros((len(numbers), edges[-1]), np.float32)
-    workspace = _workspace(mixtures.shape[1], numbers.shape[1])
-    _expect(mixtures, shares, numbers, labels, edges, bends, moments, chances, *workspace)
+    moments = np.zeros((len(bags), 4, *numbers.shape), np.float32)
+    chances = np.zeros((len(bags), len(numbers), edges[-1]), np.float32)
+    states, spare = _workspace(max(bag.shape[1] for bag in bags), numbers.shape[1])
+    for at, bag in enumerate(bags):
+        room = states[: bag.shape[1]], spare
+        _expect(bag, shares, numbers, labels, edges, bends, moments[at], chances[at], *room)
     return _with_bessel(moments, shares), chances
 
 
@@ -119,9 +128,10 @@ def left_out(
 
 
 def _with_bessel(moments: Floats, shares: Floats) -> Floats:
-    between = np.maximum(moments[3] - moments[0] ** 2, 0)
-    moments[1] += between / np.maximum((shares != 0).sum(axis=0) - 1, 1)[:, None]
-    return moments[:3]
+    means, squares, _, squared_means = moments.swapaxes(0, -3)
+    between = np.maximum(squared_means - means**2, 0)
+    squares += between / np.maximum((shares != 0).sum(axis=0) - 1, 1)[:, None]
+    return moments[..., :3, :, :]
 
 
 def _workspace(blocks: int, width: int) -> tuple[Floats, Floats]:
