@@ -102,7 +102,8 @@ def reliabilities(held_out: Sequence[tuple[Scalar, Estimate, Floats]]) -> list[R
     """Each half of the held-out cells is checked by a calibration made from the other half."""
     covered, chances, right = [], [], []
     for space, estimate, truth in held_out:
-        halves = np.arange(len(truth)) % 2 == 0
+        # Not every other cell, since rows may take turns, as the visits of a trial do.
+        halves = np.random.default_rng(0).permutation(len(truth)) % 2 == 0
         for checked in (halves, ~halves) if len(truth) >= _FEWEST_CELLS else ():
             calibration = calibrate(space, estimate[~checked], truth[~checked], truth[~checked])
             asked, true = estimate[checked], truth[checked]
