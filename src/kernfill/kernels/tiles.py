@@ -33,10 +33,8 @@ _NEGLIGIBLE = 1e-4  # pairs with less weight cost time and do not move a gradien
 def tiled(rows: Floats) -> Floats:
     """Tiles by features by 64 rows, the last tile padded with zeros."""
     count, features = -(-len(rows) // TILE), rows.shape[1]
-    padded = np.zeros((count * TILE, features), np.float32)
-    padded[: len(rows)] = rows
     tiles = aligned(count, features, _RUNS).reshape(count, features, TILE)
-    tiles[:] = padded.reshape(count, TILE, features).transpose(0, 2, 1)
+    _tile(_packed(rows), tiles)
     return tiles
 
 
@@ -69,14 +67,15 @@ def manhattan_sums(queries: Floats, tiles: Floats, weights: Floats) -> Floats:
     return sums.sum(axis=1)
 
 
-def matching(terms: Floats, tiles: Floats) -> Floats:
+def matching(terms: Floats, tiles: Floats, count: int, left_out: Ints) -> Floats:
     """exp Σ_f (−slope |x_f − x'_f| + the bonus of equal keys, or the malus of unequal ones).
 
     `terms` is queries by columns by (x, key, slope, bonus, malus). The features of the tiles are x'
     and the key, column after column. A key that is NaN is neither equal nor unequal to any.
+    Only the first `count` rows get weight, and of those not each query's `left_out` one.
     """
     kernel = _matrix(len(terms), tiles)
-    _matching(_packed(terms), tiles, kernel)
+    _matching(_packed(terms), tiles, count, left_out, kernel)
     return kernel
 
 
@@ -103,6 +102,13 @@ def tallies(kernel: Floats, labels: Ints, count: int) -> Floats:
     result = np.zeros((len(kernel), count), np.float32)
     _tallies(kernel, np.ascontiguousarray(labels, dtype=np.int32), result)
     return result
+
+
+@compiled
+def _tile(rows: Floats, tiles: Floats) -> None:
+    for row in range(len(rows)):
+        for feature in range(rows.shape[1]):
+            tiles[row // TILE, feature, row % TILE] = rows[row, feature]
 
 
 @compiled
@@ -150,7 +156,7 @@ def _term(
 
 
 @compiled
-def _matching(terms: Floats, tiles: Floats, kernel: Floats) -> None:
+def _matching(terms: Floats, tiles: Floats, count: int, left_out: Ints, kernel: Floats) -> None:
     columns = terms.shape[1]
     for tile in range(len(tiles)):
         for query in range(len(terms)):
@@ -167,6 +173,11 @@ def _matching(terms: Floats, tiles: Floats, kernel: Floats) -> None:
             at = (query * len(tiles) + tile) * _RUNS
             for run, power in enumerate((first, second, third, fourth)):
                 store(kernel, at + run, exp(smaller(power, 30.0)))
+    for query in range(len(terms)):
+        for padding in range(count, kernel.shape[1]):
+            kernel[query, padding] = 0
+        if 0 <= left_out[query] < count:
+            kernel[query, left_out[query]] = 0
 
 
 @compiled

@@ -34,6 +34,10 @@ class Resources:
         """What one of `jobs` simultaneous tasks gets."""
         return replace(self, jobs=1, client=None, progress=no_progress)
 
+    def shares(self, count: int) -> list[slice]:
+        """So many items in consecutive slices, one for each thread."""
+        return batches(count, -(-count // self.jobs))
+
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], task: str | None = None
     ) -> list[Result]:

@@ -17,6 +17,7 @@ from kernfill.learners.tabular.rows import LeftOutRows, TrainingRows
 from kernfill.learners.tabular.smoother import Neighbours, Probes, Smoother
 from kernfill.learners.tabular.wide import fit_loadings, panels
 from kernfill.learners.tabular.workload import Workload
+from kernfill.numerics.parallel import Resources
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def examples():
     return Examples(*parts, np.zeros(40, bool), parts[0])
 
 
+THREADS = Resources(jobs=3)
 METRIC = Metric(
     np.arange(3), np.ones(3, np.float32), np.array([0, 1, 1]), None, np.array([-1, -0.5, -2, -1.5])
 )
@@ -85,7 +87,7 @@ def test_the_smoother_follows_its_loss(labels):
 
     point = rng.normal(0, 0.4, 11)
     smoother = Smoother(point[:8].reshape(4, 2), point[8:])
-    by_weight, by_gate = smoother.gradient(probes, truth, among, 1.0)
+    by_weight, by_gate = smoother.gradient(probes, np.arange(30), truth, among, np.ones(30))
     expected = [(loss(point + step) - loss(point - step)) / 0.02 for step in 0.01 * np.eye(11)]
     np.testing.assert_allclose([*by_weight.ravel(), *by_gate], expected, atol=2e-3)
 
@@ -146,8 +148,8 @@ def test_each_cell_left_out_is_answered_as_if_it_were_blank():
     rows, folds = coding.rows(codes), np.arange(150) % 4
     work = Workload(150, 8, (4, 32), 3, 512, 1, 128, 12)
     members = [fit_member(coding, rows[folds != at % 4], work, at < 4, rng) for at in range(8)]
-    training = TrainingRows(Density.of(coding, members, 4).weighed(rows, folds, rng), rows)
-    left_out = LeftOutRows.of(training, folds)
+    training = TrainingRows(Density.of(coding, members, 4).weighed(rows, folds, rng, THREADS), rows)
+    left_out = LeftOutRows.of(training, folds, THREADS)
     for column in range(6):
         seen, others = np.flatnonzero(~np.isnan(codes[:, column])), coding.owners != column
         slow, posterior = training.queries(rows[seen].blanked(np.arange(6) == column), folds[seen])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from kernfill.numerics.linalg.cholesky import inverse_root, squares_less
+from kernfill.numerics.linalg.cholesky import inverse_root, likelihood_slopes
 
 
 def test_the_root_squares_to_the_inverse():
@@ -17,11 +17,16 @@ def test_a_singular_kernel_gets_more_noise_and_an_indefinite_one_is_refused():
         inverse_root(-5 * np.eye(3), np.zeros(3))
 
 
-def test_a_large_inverse_less_a_few_squares():
+@pytest.mark.parametrize("size", [1, 64, 65, 151, 300])
+def test_the_slopes_of_the_likelihood_equal_the_formula(size):
     rng = np.random.default_rng(0)
-    rows, vectors = rng.normal(size=(151, 200)), rng.normal(size=(151, 3))
-    padded = np.zeros((151, 192), np.float32)
-    padded[:, :151] = rows @ rows.T / 200
-    found = squares_less(inverse_root(padded[:, :151], np.ones(151)), vectors)
-    expected = np.linalg.inv(padded[:, :151] + np.eye(151)) - vectors @ vectors.T
-    np.testing.assert_allclose(found, np.triu(expected), atol=1e-4)
+    rows, targets = rng.normal(size=(size, 200)), rng.normal(size=(size, 3))
+    kernel, padded = rows @ rows.T / 200, np.ones((size, 320), np.float32)
+    padded[:, :size] = kernel
+    by_noise = likelihood_slopes(padded, np.ones(size), targets)
+    inverse = np.linalg.inv(kernel + np.eye(size))
+    solved = inverse @ targets
+    expected = inverse - size * solved @ solved.T / np.sum(targets * solved)
+    np.testing.assert_allclose(by_noise, expected.diagonal(), atol=1e-4)
+    np.testing.assert_allclose(padded[:, :size], np.triu(expected * kernel), atol=1e-4)
+    assert not padded[:, size:].any()

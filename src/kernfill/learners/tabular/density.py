@@ -16,6 +16,7 @@ from kernfill.learners.tabular.coding import CodedRows, NumberCoding, RowCoding
 from kernfill.learners.tabular.workload import Workload
 from kernfill.numerics.linalg.gaussians import expectations, left_out
 from kernfill.numerics.linalg.lanes import aligned
+from kernfill.numerics.parallel import Resources
 from kernfill.numerics.solvers.mixture import Level, grow_mixtures
 from kernfill.storable import stored
 
@@ -59,6 +60,10 @@ class Posterior:
     """Rows by levels by classes."""
     linear: Floats
     """As `moments`, from single Gaussians over plain numbers and indicators."""
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Posterior"]) -> "Posterior":
+        return cls(*map(np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)))
 
 
 @stored("table.density")
@@ -162,14 +167,18 @@ class Density:
         most = self.variance_cap * each[-1] if position < 0 else np.inf
         return guesses, each, np.minimum(blended, most)
 
-    def weighed(self, rows: CodedRows, folds: Ints, rng: np.random.Generator) -> "Density":
+    def weighed(
+        self, rows: CodedRows, folds: Ints, rng: np.random.Generator, resources: Resources
+    ) -> "Density":
         """With each column's `shares` fitted on cells hidden afresh."""
         if len(self.levels) == 1:
             return self
         sample = np.resize(np.arange(len(folds)), min(_WEIGHING_ROWS, 8 * len(folds)))
         truth, shares = rows[sample], self.shares.copy()
         hidden = (rng.random(truth.keys.shape) < _WEIGHING_SHARE) & ~np.isnan(truth.keys)
-        posterior = self.posterior(truth.blanked(hidden), folds[sample])
+        asked_rows, blocks = truth.blanked(hidden), resources.shares(len(sample))
+        parts = resources.map(lambda at: self.posterior(asked_rows[at], folds[sample[at]]), blocks)
+        posterior = Posterior.stacked(parts)
         for column, own in enumerate(self.coding.columns):
             if (asked := np.flatnonzero(hidden[:, column])).size:
                 guesses = self.candidates(posterior, column, asked)[0][: len(shares)]

@@ -76,8 +76,8 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
     def left_out_of(panel: int) -> LeftOutRows:
         own = bags[panel * work.members : (panel + 1) * work.members]
         density = Density.of(coded[panel], own, work.folds)
-        density = density.weighed(rows[panel], folds, rng(_LEVELS, panel))
-        return LeftOutRows.of(TrainingRows(density, rows[panel]), folds)
+        density = density.weighed(rows[panel], folds, rng(_LEVELS, panel), resources)
+        return LeftOutRows.of(TrainingRows(density, rows[panel]), folds, resources)
 
     def column_of(task: tuple[int, int]) -> ColumnFit:
         (panel, place), random = task, rng(_COLUMN, *task)
@@ -97,7 +97,7 @@ def _fit(table: Table, settings: Settings, work: Workload, resources: Resources)
 
     tasks = [(panel, member) for panel in range(len(groups)) for member in range(work.members)]
     bags = resources.spread(member_of, tasks, "Fitting mixtures")
-    left_outs, gaps = resources.map(left_out_of, range(len(groups))), Gaps(np.isnan(codes))
+    left_outs, gaps = list(map(left_out_of, range(len(groups)))), Gaps(np.isnan(codes))
     tasks = [(panel, place) for panel, own in enumerate(places) for place in own.tolist()]
     fits = dict(zip(tasks, resources.spread(column_of, tasks, "Fitting columns"), strict=True))
 

@@ -25,7 +25,7 @@ from kernfill.kernels.tiles import manhattan, manhattan_sums, products, tiled
 from kernfill.learners.tabular.coding import ByRow
 from kernfill.learners.tabular.leaves import Leaves
 from kernfill.learners.tabular.workload import Workload
-from kernfill.numerics.linalg.cholesky import inverse_root, squares_less
+from kernfill.numerics.linalg.cholesky import inverse_root, likelihood_slopes
 from kernfill.numerics.solvers.adam import adam
 from kernfill.numerics.solvers.ridge import default_penalties, select_ridge
 from kernfill.storable import stored
@@ -107,16 +107,11 @@ class Metric:
 
     def gradient(self, inputs: Floats, targets: Floats, variances: Floats) -> Floats:
         """Of the likelihood by `logs`. `targets` (rows by outputs) are centred."""
-        size, weighted = len(inputs), inputs * self.factors
+        weighted = inputs * self.factors
         kernel = manhattan(weighted, tiles := tiled(weighted))
-        root = inverse_root(kernel[:, :size], self.noise(variances))
-        whitened = root.T @ targets
-        solved = root @ whitened * (size / (float(np.sum(whitened**2)) + 1e-12)) ** 0.5
-        inverse = squares_less(root, solved)
-        kernel[:, :size] *= inverse
-        kernel[:, size:] = 0
+        by_row = likelihood_slopes(kernel, self.noise(variances), targets)
         by_group = np.bincount(self.groups, -2 * manhattan_sums(weighted, tiles, kernel))
-        by_noise = np.exp(self.logs[-2:]) * [inverse.trace(), inverse.diagonal() @ variances]
+        by_noise = np.exp(self.logs[-2:]) * [by_row.sum(), by_row @ variances]
         return np.concatenate([by_group, by_noise * (self.fixed_noise is None)])
 
     def learned(
@@ -162,8 +157,8 @@ class Metric:
         for number, leaf in enumerate(leaves.slices):
             own = examples[leaf]
             inputs = _inputs(own.features, kept, weights)
-            kernel = manhattan(inputs, tiles := tiled(inputs))[:, : len(inputs)]
-            root = inverse_root(kernel, self.noise(own.variances))
+            tiles = tiled(inputs)
+            root = inverse_root(manhattan(inputs, tiles), self.noise(own.variances))
             offsets.append(own.targets.mean(axis=0))
             coefficients[leaf] = root @ (root.T @ (own.targets - offsets[-1]))
             misses = coefficients[leaf] / np.einsum("ij,ij->i", root, root)[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.learners.tabular.coding import ByRow, CodedRows
 from kernfill.learners.tabular.density import Density, Posterior
+from kernfill.numerics.parallel import Resources
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +66,12 @@ class LeftOutRows:
     rarities: Floats
 
     @classmethod
-    def of(cls, training: TrainingRows, folds: Ints) -> "LeftOutRows":
-        found = training.density.left_out(training.rows, folds)
-        return cls(training, folds, *found, training.rarities(training.rows.keys, own=True))
+    def of(cls, training: TrainingRows, folds: Ints, resources: Resources) -> "LeftOutRows":
+        density, rows, blocks = training.density, training.rows, resources.shares(len(folds))
+        parts = resources.map(lambda at: density.left_out(rows[at], folds[at]), blocks)
+        posteriors, stand_ins = zip(*parts, strict=True)
+        rarities = training.rarities(rows.keys, own=True)
+        return cls(training, folds, Posterior.stacked(posteriors), np.hstack(stand_ins), rarities)
 
     def queries(self, column: int, seen: Ints) -> Queries:
         """Of the rows in which the column is seen, without it."""

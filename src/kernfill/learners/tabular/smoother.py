@@ -19,6 +19,7 @@ from kernfill.kernels.tiles import matching, matching_sums, products, tallies, t
 from kernfill.learners.tabular.coding import ByRow
 from kernfill.learners.tabular.leaves import by_leaf
 from kernfill.learners.tabular.workload import Workload
+from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.solvers.adam import adam
 from kernfill.storable import stored
 
@@ -56,17 +57,14 @@ class Neighbours:
 
     def __init__(self, compared: Floats, outcomes: Floats, labels: int, leaf: slice) -> None:
         """`compared` is the rows of all leaves, by the other columns, by value and key."""
-        self.outcomes, self.labels, self.start = outcomes[leaf], labels, leaf.start
+        self.outcomes, self.labels, self.start = outcomes[leaf].copy(), labels, leaf.start
         self.tiles = tiled(compared[leaf].reshape(len(self.outcomes), -1))
         self.ranks = self.outcomes.astype(np.int32)
         self.powers = tiled(self.outcomes[:, None] ** np.arange(3, dtype=np.float32))
 
     def averages(self, terms: Floats, positions: Ints) -> tuple[Floats, Floats, Floats, Floats]:
         """The kernel, its row sums, the mean outcome (rows by outputs) and its mean square."""
-        kernel, own = matching(terms, self.tiles), positions - self.start
-        kernel[:, len(self.outcomes) :] = 0
-        inside = np.flatnonzero((own >= 0) & (own < len(self.outcomes)))
-        kernel[inside, own[inside]] = 0
+        kernel = matching(terms, self.tiles, len(self.outcomes), positions - self.start)
         if self.labels:
             sums = tallies(kernel, self.ranks, self.labels)
             totals = sums.sum(axis=1, dtype=np.float64) + 1e-30
@@ -94,46 +92,86 @@ class Smoother:
     gate: Floats
     trust: float = 1.0
 
-    def _terms(self, probes: Probes) -> Floats:
-        slope, in_gap, bonus, malus = self.weights
-        terms = np.empty((*probes.keys.shape, 5), np.float32)
-        terms[..., 0], terms[..., 1] = probes.values, probes.keys
-        terms[..., 2] = np.where(np.isnan(probes.keys), np.exp(slope + in_gap), np.exp(slope))
-        terms[..., 3], terms[..., 4] = bonus * probes.rarities, malus
-        return terms
+    def _terms(self, probes: Probes, rows: Ints) -> Floats:
+        return _terms(self.weights, probes.values, probes.keys, probes.rarities, rows)
 
-    def _gates(self, totals: Floats, probes: Probes) -> Floats:
-        odds = self.gate[0] + self.gate[1] * np.log(totals) + self.gate[2] * probes.log_variances
+    def _gates(self, totals: Floats, log_variances: Floats) -> Floats:
+        odds = self.gate[0] + self.gate[1] * np.log(totals) + self.gate[2] * log_variances
         return self.trust * (1 + np.tanh(odds / 2)) / 2
 
     def smooth(self, probes: Probes, neighbours: Sequence[Neighbours]) -> Smoothed:
         (totals, squares), means = np.empty((2, len(probes.keys))), np.empty(probes.prior.shape)
         for leaf, rows in by_leaf(probes.leaves):
-            found = neighbours[leaf].averages(self._terms(probes[rows]), probes.positions[rows])
+            found = neighbours[leaf].averages(self._terms(probes, rows), probes.positions[rows])
             totals[rows], means[rows], squares[rows] = found[1:]
-        return Smoothed(self._gates(totals, probes), means, squares)
+        return Smoothed(self._gates(totals, probes.log_variances), means, squares)
 
     def gradient(
-        self, probes: Probes, truth: Floats, among: Neighbours, units: Floats | float
+        self, probes: Probes, rows: Ints, truth: Floats, among: Neighbours, units: Floats
     ) -> tuple[Floats, Floats]:
-        """Of half the squared errors over `units` (rows by 1), by the weights and by the gate."""
-        terms = self._terms(probes)
-        kernel, totals, means, _ = among.averages(terms, probes.positions)
-        gates, moves = self._gates(totals, probes), means - probes.prior
-        errors = (probes.prior + gates[:, None] * moves - truth) / units
-        by_odds = np.sum(errors * moves, axis=1) * gates * (1 - gates)
+        """Of half these rows' squared errors over `units`, by the weights and by the gate."""
+        terms, prior, logs = (
+            self._terms(probes, rows),
+            probes.prior[rows],
+            probes.log_variances[rows],
+        )
+        kernel, totals, means, _ = among.averages(terms, probes.positions[rows])
+        gates, moves = self._gates(totals, logs), means - prior
+        errors = (prior + gates[:, None] * moves - truth[rows]) / units[:, None]
+        by_odds = (errors * moves).sum(axis=1) * gates * (1 - gates)
         by_sums = errors * (gates / totals)[:, None]
-        by_total = by_odds * self.gate[1] / totals - np.sum(by_sums * means, axis=1)
-        by_sums = by_sums.astype(np.float32)
-        by_entry = by_sums.take(among.ranks, axis=1) if among.labels else by_sums * among.outcomes
-        by_entry += by_total.astype(np.float32)[:, None]
-        kernel[:, : len(among.outcomes)] *= by_entry
+        by_total = by_odds * self.gate[1] / totals - (by_sums * means).sum(axis=1)
+        _weigh_entries(kernel, among.outcomes, among.ranks, among.labels, by_sums, by_total)
         sums = matching_sums(terms, among.tiles, kernel, _GRADIENT_RUNS)
-        by_slope, by_bonus, by_malus = np.moveaxis(sums, 2, 0)
-        by_slope = by_slope * terms[..., 2]
-        parts = by_slope, by_slope * np.isnan(probes.keys), by_bonus * probes.rarities, by_malus
-        by_gate = [by_odds.sum(), by_odds @ np.log(totals), by_odds @ probes.log_variances]
-        return np.sum(parts, axis=1, dtype=np.float64), np.array(by_gate)
+        by_gate = [by_odds.sum(), by_odds @ np.log(totals), by_odds @ logs]
+        return _by_weight(sums, terms, probes.rarities, rows), np.array(by_gate)
+
+
+@compiled
+def _terms(weights: Floats, values: Floats, keys: Floats, rarities: Floats, rows: Ints) -> Floats:
+    """Of these rows, as `matching` takes them."""
+    terms = np.empty((len(rows), keys.shape[1], 5), np.float32)
+    for column in range(keys.shape[1]):
+        seen, in_gap = np.exp(weights[0, column]), np.exp(weights[0, column] + weights[1, column])
+        for at, row in enumerate(rows):
+            own = terms[at, column]
+            own[0], own[1] = values[row, column], keys[row, column]
+            own[2] = in_gap if np.isnan(keys[row, column]) else seen
+            own[3], own[4] = weights[2, column] * rarities[row, column], weights[3, column]
+    return terms
+
+
+@compiled
+def _weigh_entries(
+    kernel: Floats, outcomes: Floats, ranks: Ints, labels: int, by_sums: Floats, by_total: Floats
+) -> None:
+    """From the kernel to the derivatives by its logarithm, given those by its rows' sums."""
+    by_label = np.empty(labels, np.float32)
+    for query in range(len(kernel)):
+        own = kernel[query]
+        if labels:
+            for label in range(labels):
+                by_label[label] = by_sums[query, label] + by_total[query]
+            for at in range(len(ranks)):
+                own[at] *= by_label[np.uintp(ranks[at])]
+        else:
+            slope, offset = np.float32(by_sums[query, 0]), np.float32(by_total[query])
+            for at in range(len(outcomes)):
+                own[at] *= slope * outcomes[at] + offset
+
+
+@compiled
+def _by_weight(sums: Floats, terms: Floats, rarities: Floats, rows: Ints) -> Floats:
+    """From `matching_sums`, back through `_terms`."""
+    slopes = np.zeros((4, terms.shape[1]))
+    for at, row in enumerate(rows):
+        for column in range(terms.shape[1]):
+            by_slope = sums[at, column, 0] * terms[at, column, 2]
+            slopes[0, column] += by_slope
+            slopes[1, column] += by_slope * np.isnan(terms[at, column, 1])
+            slopes[2, column] += sums[at, column, 1] * rarities[row, column]
+            slopes[3, column] += sums[at, column, 2]
+    return slopes
 
 
 def fit_smoother(
@@ -198,8 +236,8 @@ def _learn(
 
     def gradient(point: Floats) -> Floats:
         rows = batches.pop()
-        own, units = among[probes.leaves[rows[0]]], unit * odds[rows, None]
-        by_weight, by_gate = at(point).gradient(probes[rows], truth[rows], own, units)
+        own, units = among[probes.leaves[rows[0]]], unit * odds[rows]
+        by_weight, by_gate = at(point).gradient(probes, rows, truth, own, units)
         held = by_weight + _PRIOR * point[3:].reshape(4, -1)[:, 1:] * len(rows) / (2 * len(truth))
         shared = by_weight.sum(axis=1, keepdims=True)
         return np.concatenate([by_gate * _GATE_STEPS, np.hstack([shared, held]).ravel()])
