@@ -33,6 +33,8 @@ _INDEPENDENCE, _SCARCE, _RIDGE = 0.002, 0.3, 0.3
 series leave unexplained. More guards against noise, less keeps near copies near."""
 _DRAW_ITERATIONS, _MEAN_ITERATIONS = 12, 50
 _TOLERANCE = 2e-6
+_CHEAP_CELLS, _MOST_CARE = 10_000, 8
+"""A smaller grid gets more iterations: an unfinished solve depends on the processor's rounding."""
 _FLATTENING = 0.03
 _SPIKE, _SPIKE_SHARE = 2.5, 0.7
 """Of a surprise beyond this many standard deviations, this share is taken for noise."""
@@ -137,7 +139,9 @@ class _Circulant:
         scale, blocks = self._flattened
         residual = -self.precision(completed) * mask
         direction, energy = np.zeros_like(residual), 1.0
-        for _ in range(iterations):
+        care = min(max(_CHEAP_CELLS // gaps.size, 1), _MOST_CARE)
+        enough = _TOLERANCE * np.count_nonzero(gaps) / care**2
+        for _ in range(iterations * care):
             smoothed = self._product(residual, scale, blocks, scale) * mask
             previous, energy = energy, float(np.vdot(residual, smoothed))
             if not energy > 1e-20:
@@ -148,7 +152,7 @@ class _Circulant:
             step = energy / float(np.vdot(direction, image))
             completed += step * direction
             residual -= step * image
-            if step * energy < _TOLERANCE * np.count_nonzero(gaps):
+            if step * energy < enough:
                 break
         return completed
 
