@@ -21,13 +21,13 @@ from benchmarks.common import DATA, HERE, markdown_table, measured_in, publish, 
 
 TABLES = ("concrete", "wine_quality", "adult", "german_credit")
 FITTED_ROWS, SERVED_ROWS = 900, 100
+PASSES = 10
 
 
 def _milliseconds(fill, rows) -> float:
-    """The median over the rows, once each has been seen, which prepares its columns' kernels."""
-    for row in rows:
-        fill(row)
-    return 1000 * float(np.median([timed(lambda row=row: fill(row))[1] for row in rows]))
+    """The median over the rows of each one's best time, which a busy machine changes least."""
+    passes = [[timed(lambda row=row: fill(row))[1] for row in rows] for _ in range(PASSES)]
+    return 1000 * float(np.median(np.min(passes, axis=0)))
 
 
 def _single_rows(frame: pd.DataFrame, hidden: np.ndarray) -> list[pd.DataFrame]:

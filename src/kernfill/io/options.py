@@ -53,7 +53,7 @@ class ReadOptions:
         for field in ("na", "not_applicable", "keep", "text_columns", "number_columns"):
             given = getattr(self, field)
             several = [given] if isinstance(given, str | int | float) else given
-            object.__setattr__(self, field, tuple(str(token).strip() for token in several))
+            object.__setattr__(self, field, tuple(map(str.strip, map(str, several))))
         if self.separator is not None:
             object.__setattr__(self, "separator", _separator(self.separator))
         if self.encoding is not None:

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any
 
 from kernfill.errors import InputError
@@ -38,8 +38,9 @@ class Format:
         return self.measurer and self._load(self.measurer)
 
     def _load(self, name: str) -> Any:
+        module, _, attribute = name.partition(":")
         try:
-            return resolve_name(f"kernfill.io.{name}")
+            return getattr(import_module(f"kernfill.io.{module}"), attribute)
         except ModuleNotFoundError:
             if self.extra is None:
                 raise

@@ -39,11 +39,7 @@ def tiled(rows: Floats) -> Floats:
 
 
 def _matrix(queries: int, tiles: Floats) -> Floats:
-    """Aligned, and not zeroed."""
-    size = queries * len(tiles) * TILE
-    memory = np.empty(size + WIDTH, np.float32)
-    start = -memory.ctypes.data // 4 % WIDTH
-    return memory[start : start + size].reshape(queries, len(tiles) * TILE)
+    return aligned(queries, len(tiles), _RUNS, zeroed=False).reshape(queries, len(tiles) * TILE)
 
 
 def _packed(array: Floats) -> Floats:

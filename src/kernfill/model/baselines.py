@@ -22,8 +22,7 @@ from kernfill.learners.baselines import Biases, constant_estimate, mean_embeddin
 from kernfill.model.grading import Grade
 from kernfill.numerics.parallel import Resources
 from kernfill.storable import stored
-from kernfill.uncertainty.calibration import Calibration, calibrate
-from kernfill.uncertainty.summary import at_most
+from kernfill.uncertainty.calibration import Calibration
 
 _FEWEST_TO_JUDGE = 20
 """Fewer held-out cells than this prove nothing against a relation's learner."""
@@ -62,13 +61,9 @@ class Means:
     def takes_over(self, grades: Sequence[Grade], fit: Fit) -> tuple[list[bool], Fit]:
         return [grade.loses for grade in grades], fit
 
-    def fallback(self, target: int, most: int, own: Calibration) -> Fallback | None:
-        seen, mean = self._seen[target], self._means[target]
-        if self._data.spaces[target].ordered:
-            return Fallback(mean, own)  # which holds the errors of the mean already
-        sample = seen[at_most(np.arange(len(seen)), most)]
-        space, estimate = self._data.spaces[target], constant_estimate(mean, len(sample))
-        return Fallback(mean, calibrate(space, estimate, sample, seen))
+    def fallback(self, target: int, own: Calibration) -> Fallback | None:
+        """The column's calibration holds the errors of its mean, and its labels' frequencies."""
+        return Fallback(self._means[target], own)
 
 
 class LearnersOwn(Means):
@@ -122,7 +117,7 @@ class EntityBiases:
                 return [True] * len(grades), RelationFit(self._fit(self._data), own, {})
         return [False] * len(grades), fit
 
-    def fallback(self, target: int, most: int, own: Calibration) -> Fallback | None:
+    def fallback(self, target: int, own: Calibration) -> Fallback | None:
         return None
 
 

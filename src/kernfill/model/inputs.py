@@ -24,6 +24,7 @@ from kernfill.model.describing import describe
 from kernfill.model.imputer import Run, as_sheet
 
 Names = str | Sequence[Any] | None
+_NO_OPTIONS = ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class ReadAs:
 
     @classmethod
     def of(cls, data: Any) -> "ReadAs":
-        return data if isinstance(data, ReadAs) else cls(data, ReadOptions())
+        return data if isinstance(data, ReadAs) else cls(data, _NO_OPTIONS)
 
 
 class SeveralFiles(list[str]):

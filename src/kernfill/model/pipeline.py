@@ -93,7 +93,7 @@ def _calibrated(
     kept = held[at_most(np.arange(len(held.rows)), most)]
     calibration = calibration or calibrate(space, held.estimate, codes[held.rows], seen)
     truth = np.where(measured is None or measured[kept.rows, at], codes[kept.rows], np.nan)
-    return Target(calibration, kept, truth, baseline.fallback(at, most, calibration))
+    return Target(calibration, kept, truth, baseline.fallback(at, calibration))
 
 
 def _facing_gaps(

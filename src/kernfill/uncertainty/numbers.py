@@ -235,8 +235,10 @@ def calibrate_numbers(
         errors = fit_number_errors(mean, estimate.spread, truth, values.atom)
         if len(truth) < FEW_CELLS:
             return CheckedErrors.unchecked(errors)
-        given = errors.given(mean, estimate.spread)
-        decoded = estimate.decoded(space)
+        alike = estimate.spread is None and estimate.codes is None and not np.ptp(mean)
+        distinct = estimate[:1] if alike else estimate
+        given = errors.given(_mean(space, distinct), distinct.spread)
+        decoded = distinct.decoded(space)
 
         def checked(legal: bool) -> CheckedErrors:
             low, high = _interval(space, values, given, _TAILS[:, None], decoded, legal)

@@ -104,6 +104,8 @@ class PandasSheet(FrameSheet):
     def _column(self, position: int) -> Any:
         if isinstance(array := self._arrays[position], pd.arrays.ArrowStringArray):
             return plain(array.__arrow_array__())
+        if isinstance(array, np.ndarray):
+            return from_numpy(array)
         series = self.frame.iloc[:, position]
         if isinstance(series.dtype, pd.CategoricalDtype):
             categories = [frozen(label) for label in series.cat.categories]

@@ -195,8 +195,7 @@ class FrameSheet(SourceSheet):
         typed = isinstance(column, pa.Array) and arrow_columns.numpy_type(column.type) is not None
         if typed and name not in self.options.text_columns:
             return arrow_columns.typed_reading(name, column, self.options)
-        blank = isinstance(column, pa.Array) and column.null_count == len(column)
-        if blank and self._is_plain and name in self.options.text_columns:
+        if self._is_plain and name in self.options.text_columns and _is_blank(column):
             values, gaps = np.full(len(column), np.nan), np.ones(len(column), bool)
             return Reading(Column(name, "nothing", values, gaps), ColumnFormat("nothing"))
         return super()._read(position)
@@ -224,6 +223,12 @@ class FrameSheet(SourceSheet):
         column = column.copy()
         column[fill.rows] = _thawed(as_objects(fill, reading), column)
         return lambda: column, np.ones(len(fill.rows), bool)
+
+
+def _is_blank(column: Any) -> bool:
+    if isinstance(column, pa.Array):
+        return bool(column.null_count == len(column))
+    return all(cell is None or (type(cell) is float and cell != cell) for cell in column)
 
 
 def _thawed(labels: Sequence[object], others: NDArray[Any]) -> NDArray[Any]:

@@ -68,7 +68,8 @@ def fit_blend(candidates: Floats, truth: Floats, variances: Floats) -> tuple[Ble
 
 
 def _nearness(knots: Floats, variances: Floats) -> Floats:
-    return np.array([np.interp(variances, knots, peak) for peak in np.eye(len(knots))])
+    places = np.arange(len(knots), dtype=float)
+    return np.maximum(1 - np.abs(np.interp(variances, knots, places) - places[:, None]), 0)
 
 
 def _products(errors: Floats, emphasis: Floats) -> Floats:

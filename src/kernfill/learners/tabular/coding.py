@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
 from kernfill.data.spaces import Scalar
+from kernfill.numerics.linalg.compiled import compiled
 from kernfill.numerics.standardising import magnitude
 from kernfill.storable import stored
 
 _FARTHEST = 1e3  # deviations; guards float32. Saved models depend on it: do not change it
+_LARGEST = float(np.finfo(float).max)
 _KNOTS = 128  # of the rank transform: finer steps than this change no kernel
 
 
@@ -74,10 +76,9 @@ class NumberCoding:
         return self.corner + self.softness * mean_sinh, variance * slope**2
 
     def codes(self, plain: Floats) -> Floats:
-        largest = np.finfo(float).max
         with np.errstate(over="ignore"):
             codes = (plain * self.scale + self.centre) * self.unit
-        return np.clip(codes, max(self.limits[0], -largest), min(self.limits[1], largest))
+        return codes.clip(max(self.limits[0], -_LARGEST), min(self.limits[1], _LARGEST))
 
     def targets(self, keys: Floats) -> Floats:
         return keys[:, None]
@@ -343,24 +344,65 @@ class RowCoding:
 
     def features(self, rows: CodedRows, means: Floats, chances: Floats) -> Floats:
         """What kernels compare. A gap has its expected warped value, or its mean embedding."""
-        warped, ranks = np.where(np.isnan(rows.warped), means, rows.warped), rows.ranks
-        features = np.empty((len(ranks), len(self.owners)), np.float32)
-        ranked = np.empty(warped.shape)
-        for column, number in enumerate(self.numbers):
-            ranked[:, column] = np.interp(warped[:, column], *number.knots)
-        shares = self._numbers["rank_share"]
-        features[:, : len(shares)] = (1 - shares).astype(warped.dtype) * warped + shares * ranked
-        gaps = ranks < 0
-        for at, (slot, table) in enumerate(self._label_features):
-            features[:, slot] = table[ranks[:, at]]
-        for at in np.nonzero(gaps.any(axis=0))[0].tolist():
-            expected = chances[gaps[:, at], self.class_slices[at]] @ self.labels[at].class_features
-            features[gaps[:, at], self._label_features[at][0]] = expected
+        features = np.empty((len(rows.keys), len(self.owners)), np.float32)
+        keys, warped, means, chances = (
+            np.ascontiguousarray(own, np.float32)
+            for own in (rows.keys, rows.warped, means, chances)
+        )
+        _number_features(warped, means, *self._knots, features)
+        _label_features(keys, chances, self.edges, *self._embeddings, features)
         return features
 
     @cached_property
-    def _label_features(self) -> list[tuple[slice, Floats]]:
-        """For each label, its place among the features, and those of each of its ranks."""
-        tables = [label.features.astype(np.float32) for label in self.labels]
-        ends = np.cumsum([len(self.numbers), *(table.shape[1] for table in tables)]).tolist()
-        return [(slice(*span), table) for span, table in zip(pairwise(ends), tables, strict=True)]
+    def _knots(self) -> tuple[Floats, Ints, Floats]:
+        """Those of all numbers side by side, where each number's begin, and its `rank_share`."""
+        knots = np.hstack([np.zeros((2, 0)), *(number.knots for number in self.numbers)])
+        starts = np.cumsum([0, *(number.knots.shape[1] for number in self.numbers)])
+        return knots, starts, self._numbers["rank_share"].copy()
+
+    @cached_property
+    def _embeddings(self) -> tuple[Floats, Ints]:
+        """The features of each label's classes and then its ranks, flat; and for each label, where
+        those begin and how many features it has."""
+        tables = [np.vstack([label.class_features, label.features]) for label in self.labels]
+        starts = np.cumsum([0, *(table.size for table in tables)])[:-1]
+        places = np.array([starts, [table.shape[1] for table in tables]], np.int64)
+        return np.concatenate([np.zeros(0), *(table.ravel() for table in tables)]), places
+
+
+@compiled
+def _number_features(
+    warped: Floats, means: Floats, knots: Floats, starts: Ints, shares: Floats, features: Floats
+) -> None:
+    for row in range(len(warped)):
+        for column in range(len(shares)):
+            value = means[row, column] if np.isnan(warped[row, column]) else warped[row, column]
+            low, high = starts[column], starts[column + 1] - 1
+            inside = min(max(value, knots[0, low]), knots[0, high])
+            while high > low + 1:
+                middle = (low + high) // 2
+                low, high = (middle, high) if knots[0, middle] <= inside else (low, middle)
+            part = (inside - knots[0, low]) / max(knots[0, high] - knots[0, low], 1e-300)
+            rank = knots[1, low] + part * (knots[1, high] - knots[1, low])
+            features[row, column] = (1 - shares[column]) * value + shares[column] * rank
+
+
+@compiled
+def _label_features(
+    keys: Floats, chances: Floats, edges: Ints, tables: Floats, places: Ints, features: Floats
+) -> None:
+    numbers = keys.shape[1] - places.shape[1]
+    for row in range(len(keys)):
+        slot = numbers
+        for label in range(places.shape[1]):
+            start, width = places[0, label], places[1, label]
+            rank, classes = keys[row, numbers + label], edges[label + 1] - edges[label]
+            for at in range(width):
+                if np.isnan(rank):
+                    value = 0.0
+                    for own in range(classes):
+                        value += chances[row, edges[label] + own] * tables[start + own * width + at]
+                else:
+                    value = tables[start + (classes + int(rank)) * width + at]
+                features[row, slot + at] = value
+            slot += width

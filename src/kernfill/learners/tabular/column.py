@@ -73,23 +73,25 @@ class Passes:
     def error_features(self) -> Floats:
         """Cells by: each bag's log deviation, disagreement, the neighbours' scatter, and 1."""
         logs, final, smoothed = np.log(self.variances), self.final[:, 0], self.smoothed
-        typical = np.exp(logs.mean(axis=0))
-        disagreement = ((self.candidates[1:, :, 0] - final) ** 2).mean(axis=0)
-        parts = [*logs / 2, np.log1p(10 * disagreement / typical) / 2]
+        typical, others = np.exp(logs.sum(axis=0) / len(logs)), self.candidates[1:, :, 0]
+        disagreement = ((others - final) ** 2).sum(axis=0) / len(others)
+        features = np.ones((len(final), len(logs) + (2 if smoothed is None else 5)))
+        own = features.T[len(logs) :]
+        features.T[: len(logs)], own[0] = logs / 2, np.log1p(10 * disagreement / typical) / 2
         if smoothed is not None:
             scatter = np.maximum(smoothed.squares - 2 * smoothed.means[:, 0] * final + final**2, 0)
             relative = np.log(scatter / typical + 0.01) / 2
-            parts += [smoothed.gates, relative, smoothed.gates * relative]
-        return np.column_stack([*parts, np.ones(len(final))])
+            own[1], own[2], own[3] = smoothed.gates, relative, smoothed.gates * relative
+        return features
 
     def estimate(self, coding: ColumnCoding, spread: Spread | None) -> Estimate:
         source = np.full(len(self.final), Source.MODEL, np.int8)
         if isinstance(coding, LabelCoding):
             return Estimate(coding.scores(self.final), source)
         assert spread is not None
-        sizes = np.exp(np.clip((self.error_features * spread.weights).sum(axis=1), *spread.limits))
+        sizes = np.exp((self.error_features * spread.weights).sum(axis=1).clip(*spread.limits))
         with np.errstate(over="ignore"):
-            sizes = np.clip(sizes * coding.scale * coding.unit, 1e-300, 1e307)
+            sizes = (sizes * coding.scale * coding.unit).clip(1e-300, 1e307)
         return Estimate(coding.codes(self.final), source, sizes)
 
 
@@ -129,7 +131,7 @@ class ColumnModel:
         self, training: TrainingRows, asked: Queries, variances: Floats, prior: Floats
     ) -> Probes:
         values, keys = self._compared(training, asked.features, asked.keys)
-        rarities = np.delete(asked.rarities, self.column, axis=1)
+        rarities = asked.rarities.take(self._others(asked.keys.shape[1]), axis=1)
         logs = np.log(variances / self.usual_variance + 0.02)
         leaves = self.leaves.find(asked.features)
         return Probes(values, keys, rarities, logs, prior, leaves, np.full(len(keys), -1))
@@ -143,9 +145,13 @@ class ColumnModel:
         self, training: TrainingRows, features: Floats, keys: Floats
     ) -> tuple[Floats, Floats]:
         """The other columns' values and keys. Labels have only keys."""
-        values, numbers = np.zeros_like(keys), len(training.density.coding.numbers)
+        values, numbers = np.zeros(keys.shape, keys.dtype), len(training.density.coding.numbers)
         values[:, :numbers] = features[:, :numbers]
-        return np.delete(values, self.column, axis=1), np.delete(keys, self.column, axis=1)
+        others = self._others(keys.shape[1])
+        return values.take(others, axis=1), keys.take(others, axis=1)
+
+    def _others(self, columns: int) -> Ints:
+        return (np.arange(columns) != self.column).nonzero()[0]
 
     def estimate(
         self,

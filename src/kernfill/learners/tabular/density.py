@@ -151,8 +151,8 @@ class Density:
         if isinstance(own, NumberCoding):
             means, each = own.unwarped(posterior.moments[..., column][rows].T)
             lines, squares, _ = posterior.linear[..., column][rows].T.astype(np.float64)
-            guesses = np.vstack([means, lines])[:, :, None]
-            each = np.vstack([each, np.maximum(squares - lines**2, 1e-6)])
+            guesses = np.concatenate([means, lines])[:, :, None]
+            each = np.concatenate([each, np.maximum(squares - lines**2, 1e-6)])
         else:
             bags = list(
                 posterior.chances[rows, :, self.coding.class_slices[position]].swapaxes(0, 1)
@@ -160,10 +160,12 @@ class Density:
             indicators = self.coding.indicator_slices[position]
             for common in posterior.linear[..., 0, indicators][rows].swapaxes(0, 1):
                 rest = 1 - common.sum(axis=1, keepdims=True)
-                bags.append(own.spread_out(as_chances(np.hstack([common, rest])), own.classes))
+                bags.append(
+                    own.spread_out(as_chances(np.concatenate([common, rest], axis=1)), own.classes)
+                )
             guesses = np.array(bags, np.float64)
             each = np.maximum(1 - (guesses**2).sum(axis=2), 1e-3)
-        blended = (each[: len(self.levels)] * self.shares[:, [column]]).sum(axis=0)
+        blended = (each[: len(self.levels)] * self.shares[:, column, None]).sum(axis=0)
         most = self.variance_cap * each[-1] if position < 0 else np.inf
         return guesses, each, np.minimum(blended, most)
 
@@ -199,7 +201,7 @@ def _by_row(bags: Sequence[Floats] | Floats) -> Floats:
 
 
 def as_chances(scores: Floats) -> Floats:
-    positive = np.clip(scores, 1e-6, 1)
+    positive = scores.clip(1e-6, 1)
     return positive / positive.sum(axis=1, keepdims=True)
 
 

@@ -56,6 +56,10 @@ class TableModel:
         ]
 
     @cached_property
+    def _modelled(self) -> list[Ints]:
+        return [panel.columns[[model.column for model in panel.models]] for panel in self.panels]
+
+    @cached_property
     def _codings(self) -> dict[int, ColumnCoding]:
         return {
             int(panel.columns[model.column]): panel.density.coding.columns[model.column]
@@ -108,13 +112,13 @@ class TableModel:
             codings = [self._codings[column] for column in self.order.tolist()]
             guesses = np.empty(codes.shape)
             guesses[:, self.order] = self.loadings.predict(signals(codings, codes[:, self.order]))
-        for panel, training in zip(self.panels, self._training, strict=True):
-            own = panel.columns[[model.column for model in panel.models]]
-            if not (rows := np.nonzero(wanted[:, own].any(axis=1))[0]).size:
+        for panel, training, own in zip(self.panels, self._training, self._modelled, strict=True):
+            here = wanted.take(own, axis=1)
+            if not (rows := here.any(axis=1).nonzero()[0]).size:
                 continue
             coded = panel.density.coding.rows(codes[rows[:, None], panel.columns])
             asked, posterior = training.queries(coded)
-            for at in np.nonzero(wanted[:, own].any(axis=0))[0].tolist():
+            for at in here.any(axis=0).nonzero()[0].tolist():
                 column, model = int(own[at]), panel.models[at]
                 cells = wanted[rows, column].nonzero()[0]
                 prepared = self._prepared.get(column) or model.prepared(training)

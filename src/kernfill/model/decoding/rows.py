@@ -50,8 +50,9 @@ class RowDecoder:
     def codes(self) -> Floats:
         """The single fill: rows by columns, NaN where nothing is written."""
         completed = np.full(self.deduction.rows.codes.shape, np.nan)
-        for answers, codes in zip(self.answers(None), completed.T, strict=True):
-            codes[answers.places] = answers.value
+        for column, answers in enumerate(self.answers(None)):
+            if len(answers.places):
+                completed[answers.places, column] = answers.value
         return completed
 
     def draws(self, copies: Sequence[Floats], seed: int) -> list[Floats]:

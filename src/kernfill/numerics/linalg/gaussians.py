@@ -92,9 +92,8 @@ def expectations(
     chances = np.zeros((len(bags), len(numbers), edges[-1]), np.float32)
     states, spare = _workspace(max(bag.shape[1] for bag in bags), numbers.shape[1])
     for at, bag in enumerate(bags):
-        room = states[: bag.shape[1]], spare
-        _expect(bag, shares, numbers, labels, edges, bends, moments[at], chances[at], *room)
-    return _with_bessel(moments, shares), chances
+        _expect(bag, shares, numbers, labels, edges, bends, moments[at], chances[at], states, spare)
+    return moments[:, :3], chances
 
 
 def left_out(
@@ -124,14 +123,8 @@ def left_out(
         np.exp(mixture[:, first_label_slot(width) :], out=odds)
         rows = own, numbers, labels, starts
         _leave_out(mixture, odds, rows, edges, bends, weights, (moments, chances, stand_ins), room)
-    return _with_bessel(moments, shares), chances
-
-
-def _with_bessel(moments: Floats, shares: Floats) -> Floats:
-    means, squares, _, squared_means = moments.swapaxes(0, -3)
-    between = np.maximum(squared_means - means**2, 0)
-    squares += between / np.maximum((shares != 0).sum(axis=0) - 1, 1)[:, None]
-    return moments[..., :3, :, :]
+    _add_bessel(moments, shares)
+    return moments[:3], chances
 
 
 def _workspace(blocks: int, width: int) -> tuple[Floats, Floats]:
@@ -371,6 +364,19 @@ def _expect(
                             own = exp(load(blocks, index * block_slots + slots + label))
                             chance += load(states, index * slots) * own
                         chances[record, label] += share * total(chance)
+    _add_bessel(moments, shares)
+
+
+@compiled
+def _add_bessel(moments: Floats, shares: Floats) -> None:
+    """The fourth of the moments is the mean square of the mixtures' own means."""
+    for record in range(moments.shape[1]):
+        count = 0
+        for member in range(len(shares)):
+            count += shares[member, record] != 0
+        for column in range(moments.shape[2]):
+            between = moments[3, record, column] - moments[0, record, column] ** 2
+            moments[1, record, column] += max(between, 0) / max(count - 1, 1)
 
 
 @compiled

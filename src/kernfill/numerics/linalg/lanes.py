@@ -11,6 +11,7 @@ Numba's cache does not notice edits to this file: delete the `__pycache__` of it
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 # mypy: disable-error-code="untyped-decorator, import-untyped"
 
+import ctypes
 import math
 import operator
 
@@ -40,11 +41,11 @@ class _Model(models.PrimitiveModel):
 _LANES = Lanes()
 
 
-def aligned(*shape: int) -> Floats:
+def aligned(*shape: int, zeroed: bool = True) -> Floats:
     """Zeros of this shape by `WIDTH`, placed so that no load straddles two cache lines."""
     size = math.prod(shape) * WIDTH
-    memory = np.zeros(size + WIDTH, np.float32)
-    start = -memory.__array_interface__["data"][0] // 4 % WIDTH
+    memory = (np.zeros if zeroed else np.empty)(size + WIDTH, np.float32)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) // 4 % WIDTH
     return memory[start : start + size].reshape(*shape, WIDTH)
 
 
