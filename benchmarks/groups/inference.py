@@ -13,7 +13,6 @@ from benchmarks.common import cached, markdown_table, publish
 from benchmarks.groups.simulations import STUDIES, sample
 from benchmarks.uncertainty.peers import has_mice
 
-SAMPLES = 300
 COPIES = 10
 BATCH = 50
 """Samples whose results are cached together, so that a run can be resumed."""
@@ -80,7 +79,7 @@ def results(name, method):
             f"groups/{method}/{name}/{start}",
             partial(pooled, name, method, range(start, start + BATCH)),
         )
-        for start in range(0, SAMPLES, BATCH)
+        for start in range(0, STUDIES[name].samples, BATCH)
     ]
     return pd.DataFrame([row for batch in batches for row in batch])
 

@@ -26,6 +26,7 @@ class Study:
     """The analysis's own: its group, and its time."""
     shortcut: dict[str, str] = field(default_factory=lambda: {"learner": "mixed"})
     """Options that shorten the fit, and leave the copies as they are."""
+    samples: int = 300
 
 
 def lost(rng, driver, share):
@@ -151,7 +152,7 @@ STUDIES = {
         wide_trial, analyses.last_visit, {"arm": -3.0}, SUBJECTS - 3, shortcut={"effort": "quick"}
     ),
     "weighted mean": Study(
-        weighted_survey, analyses.weighted_mean, {"mean": 1.0}, 499, shortcut={}
+        weighted_survey, analyses.weighted_mean, {"mean": 1.0}, 499, shortcut={}, samples=1_000
     ),
 }
 

@@ -10,8 +10,9 @@ from benchmarks.series import peers
 from benchmarks.series.tasks import hiding
 
 _SHARE = 0.1
-_MASKS, _MASKS_OF_SINGLE_CELLS = 4, 2
-"""One mask has some 20 outages a column: too few to tell the true error within a fifth."""
+_MASKS, _SINGLE_CELLS = 16, 2_500
+"""One mask has some 20 outages a column: too few to tell the true error within a fifth. Masks of
+single cells stop sooner if they have hidden so many cells of each column."""
 
 
 @cache
@@ -111,7 +112,9 @@ def outcomes(name, seed):
 
 
 def row(name):
-    masks = _MASKS_OF_SINGLE_CELLS if CASES[name][1] is single else _MASKS
+    source, kind = CASES[name]
+    enough = int(np.ceil(_SINGLE_CELLS / _SHARE / len(source()[0])))
+    masks = min(_MASKS, enough) if kind is single else _MASKS
     cells = pd.concat(own for seed in range(masks) for own in outcomes(name, seed))
     rmse = cells.groupby("column")[["ours", "theirs", "reported"]].mean() ** 0.5
     ratios, honesty = rmse.ours / rmse.theirs, rmse.reported / rmse.ours
