@@ -127,6 +127,23 @@ def test_a_dask_frame_is_filled_about_as_well_as_here(log, model, monkeypatch):
     assert (cells["low"] < cells["value"]).all()
 
 
+def test_several_values_and_features_reach_the_workers(log, client):
+    """Some users have no value at all, so only their features can tell."""
+    traits = log.pivot_table("truth", "user", "item").fillna(0)
+    axes = np.linalg.svd(traits, full_matrices=False)[0][:, :2]
+    users = pd.DataFrame(axes, traits.index, ["a", "b"]).reset_index()
+    gaps = log["user"].isin(users["user"][:15])
+    both = log.assign(score=log["score"].mask(gaps), twice=(2 * log["score"]).mask(gaps))
+    relation = kf.Relation(
+        dd.from_pandas(both, npartitions=2), KEYS, ["score", "twice"], features={"user": users}
+    )
+    model = kf.fit(relation, effort="quick", client=client)
+    assert not model._saved.imputer.observed.whole
+    filled, truth = model.fill().compute(scheduler="sync")[gaps], log["truth"][gaps]
+    for column in filled["score"], filled["twice"] / 2:
+        assert np.std(column - truth) < 0.5 * truth.std()
+
+
 def test_top_leaves_out_the_cells_that_the_workers_have(log, model, monkeypatch):
     monkeypatch.setattr("kernfill.model.on_workers.imputer._FETCHED_CELLS", 2000)
     seen = set(map(tuple, log.dropna()[KEYS].to_numpy()))
@@ -230,13 +247,14 @@ def test_no_shard_outgrows_a_worker(shape, cells):
     assert cells / Dealing.of(shape, cells).count <= 16_000_000
 
 
+@pytest.mark.parametrize("stage", ["shuffling", "low-rank", "writing"])
 def test_the_command_fills_the_folder_and_a_killed_worker_changes_nothing(
-    log, model, folder, client, kill_worker, tmp_path, capsys
+    stage, log, model, folder, client, kill_worker, tmp_path, capsys
 ):
     """Nor does the way in which the rows are split into parts."""
     out, cells = tmp_path / "filled", tmp_path / "cells.csv"
     asked = ["--scheduler", client.scheduler.address, "-o", str(out), "--cells", str(cells)]
-    token = PROGRESS.set(lambda task, done, _: "low-rank" in task and done == 2 and kill_worker())
+    token = PROGRESS.set(lambda task, done, _: stage in task and done >= 1 and kill_worker())
     try:
         assert main(["fill", str(folder), *FLAGS, *asked, "--json"]) == 0
     finally:
