@@ -14,6 +14,7 @@ from benchmarks.relations.accuracy import rmse
 KEYS = ["user", "item"]
 RIDGES = (100, 200, 400, 800, 1600)
 HALF_LIVES = (2, 4, 8, 16, 32)
+SPLITS = 5
 
 
 def _log():
@@ -68,21 +69,30 @@ def next_items():
     return markdown_table(header, [["each user's last five", *row]])
 
 
-def new_users():
-    log, rng = _log(), np.random.default_rng(0)
+def _new_users(seed):
+    """For each length of history, its name, kernfill's recall and EASE's."""
+    log, rng = _log(), np.random.default_rng(seed)
     users = np.sort(log.user.unique())
     new = log.user.isin(users[rng.random(len(users)) < tasks.NEW_SHARE])
-    trained, shuffled = log[~new], log[new].sample(frac=1, random_state=0)
+    trained, shuffled = log[~new], log[new].sample(frac=1, random_state=seed)
     turn, length = (
         shuffled.groupby("user").cumcount(),
         shuffled.groupby("user").item.transform("size"),
     )
-    model, rows = kf.fit(kf.Relation(trained, KEYS, absent="zero")), []
+    model = kf.fit(kf.Relation(trained, KEYS, absent="zero"))
     for name, count in (("2", 2), ("5", 5), ("10", 10), ("four fifths of their", 0.8 * length)):
         known, tested = shuffled[turn < count], shuffled[turn >= count]
         ours = _recall(_top(model, known[KEYS]), tested)
-        rows.append([f"{name} facts", ours, _ease(trained, known, tested, [np.inf])])
-    return markdown_table(["Recall at 10, given", "kernfill", "EASE"], rows)
+        yield f"{name} facts", ours, _ease(trained, known, tested, [np.inf])
+
+
+def new_users():
+    rows = []
+    for splits in zip(*map(_new_users, range(SPLITS)), strict=True):
+        names, ours, theirs = map(np.array, zip(*splits, strict=True))
+        lead = f"{np.mean(ours - theirs):+.3f} ± {np.std(ours - theirs, ddof=1) / SPLITS**0.5:.3f}"
+        rows.append([names[0], ours.mean(), theirs.mean(), lead])
+    return markdown_table(["Recall at 10, given", "kernfill", "EASE", "Lead"], rows)
 
 
 def later_ratings():

@@ -1,6 +1,5 @@
 """Error beside the peers', the honesty of the reported error, and rows held out of the fit."""
 
-from functools import cache
 from itertools import product
 
 import numpy as np
@@ -48,18 +47,17 @@ def halves_errors(name: str, jobs: int) -> np.ndarray:
     return np.array(cached(f"{_FOLDER}/{name}-halves", run))
 
 
-@cache
-def _peers(gaps: str) -> np.ndarray:
+def _peers(gaps: str, names=TABLES) -> np.ndarray:
     """Peers by tables by (numbers, labels), averaged over the masks."""
     return np.mean(
-        [[[peer_errors(p, name, gaps, mask) for name in TABLES] for p in PEERS] for mask in MASKS],
+        [[[peer_errors(p, name, gaps, mask) for name in names] for p in PEERS] for mask in MASKS],
         axis=0,
     )
 
 
-def _own(gaps: str, effort: str, jobs: int) -> np.ndarray:
+def _own(gaps: str, effort: str, jobs: int, names=TABLES) -> np.ndarray:
     """(True, reported) by tables by (numbers, labels), averaged over the masks."""
-    runs = [[own_errors(name, gaps, mask, effort, jobs) for name in TABLES] for mask in MASKS]
+    runs = [[own_errors(name, gaps, mask, effort, jobs) for name in names] for mask in MASKS]
     return np.mean(runs, axis=0).swapaxes(0, 1)
 
 
@@ -121,11 +119,10 @@ def new_tables(jobs: int) -> str:
     If the squared error for numbers, or the share of wrong labels, is a floor plus c / rows, then
     the floor is twice its value on all the rows less its value on half of them.
     """
-    mask, powers = MASKS[0], np.array([2, 1])
-    best = np.min([[peer_errors(p, name, _MAIN, mask) for name in NEW_TABLES] for p in PEERS], 0)
-    own = np.array([own_errors(name, _MAIN, mask, "normal", jobs)[0] for name in NEW_TABLES])
+    best, own = _peers(_MAIN, NEW_TABLES).min(axis=0), _own(_MAIN, "normal", jobs, NEW_TABLES)[0]
+    whole = np.array([own_errors(name, _MAIN, MASKS[0], "normal", jobs)[0] for name in NEW_TABLES])
     halves = np.array([halves_errors(name, jobs)[0] for name in NEW_TABLES])
-    gain = np.array(geometric_mean(halves / own))
+    gain, powers = np.array(geometric_mean(halves / whole)), np.array([2, 1])
     ratios = np.array(geometric_mean(own / best))
     floors = ratios * (2 - gain**powers) ** (1 / powers)
     figures = np.stack([best, own, own / best], axis=2).reshape(len(NEW_TABLES), -1).tolist()
