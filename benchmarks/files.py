@@ -22,7 +22,7 @@ GAP_SHARE = 0.1
 CHECKED = dict.fromkeys((".csv", ".parquet", ".feather"), 100_000)
 CHECKED |= {".xlsx": 3_000} | dict.fromkeys((".jsonl", ".sav", ".dta", ".sqlite"), 10_000)
 STREAMED = (".csv", ".parquet")
-REPEATS = 3
+REPEATS = 10
 
 
 def write_table(path: Path, rows: int) -> None:
