@@ -79,6 +79,17 @@ def test_the_tipping_point_is_where_the_interval_reaches_zero(run):
     assert Path("tip.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_integers_are_named_alike_with_and_without_gaps_and_do_not_overflow(run):
+    frame = trial().assign(income=(np.arange(120) + 1) * 10**5)
+    frame["site"] = frame.pop("region").map({"east": 1, "north": 2, "west": 3}).astype("Int64")
+    frame.to_csv("coded.csv", index=False)
+    formula = "y ~ C(site) + I(income**3 / 1e21)"
+    found = terms(run(f"pool coded.csv --formula '{formula}' --draws 2 --effort quick --json"))
+    assert list(found.index[1:3]) == ["C(site)[T.2]", "C(site)[T.3]"]
+    alone = smf.ols(formula, frame.astype({"site": float, "income": float})).fit()
+    np.testing.assert_allclose(found["complete_case_estimate"], alone.params)
+
+
 def test_a_group_gets_a_random_intercept(run):
     trial().assign(site=np.arange(120) % 12).to_csv("trial.csv", index=False)
     printed = run("pool trial.csv --formula y~arm --group site --draws 2 --effort quick").out

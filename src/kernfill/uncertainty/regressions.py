@@ -19,6 +19,7 @@ from kernfill.uncertainty.random_intercepts import fit_random_intercepts
 if TYPE_CHECKING:
     import pandas as pd
 
+_WHOLE_LEVEL = r"(\[(?:[A-Z]\.)?-?\d+)\.0\]"  # as in C(site)[T.2.0]
 FAMILIES = {"gaussian": "linear", "binomial": "logistic", "poisson": "Poisson"}
 
 _OVERDISPERSED = 2.0  # Pearson's statistic over its df, at which errors are 1.4 times too small.
@@ -65,9 +66,12 @@ class Regression:
         for name in (name for name in self.groups if name not in frame):
             raise InputError(f"there is no column {name!r} for --group: check its spelling")
         frame = frame.dropna(subset=list(self.groups))
+        # Powers of integers overflow unseen, and a column with gaps holds floats anyway.
+        largest = frame.select_dtypes("integer").abs().max()
+        floats = frame.astype(dict.fromkeys(largest.index[largest < 2**53], float))
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                data = glm(self.formula, frame, missing="drop").data
+                data = glm(self.formula, floats, missing="drop").data
         except Exception as error:  # A formula may raise anything that Python can.
             reason = str(error).strip().partition("\n")[0]
             raise InputError(
@@ -75,6 +79,7 @@ class Regression:
                 'values, and write an odd name as Q("odd name")'
             ) from None
         outcomes, terms = pd.DataFrame(data.orig_endog), pd.DataFrame(data.orig_exog)
+        terms.columns = terms.columns.str.replace(_WHOLE_LEVEL, r"\1]", regex=True)
         name, outcome = str(outcomes.columns[-1]), outcomes.to_numpy(float)[:, -1]
         # Two labels become two columns, of which statsmodels would take the first for the event.
         two_labels = outcomes.shape[1] == 2 and name.endswith("]")
