@@ -177,8 +177,12 @@ def test_the_files_of_polars_come_back_with_their_categories(form):
     after = getattr(pl, f"read_{form}")(io.BytesIO(sheet.filled(first_values(sheet))))
     assert after.schema == frame.schema and after.rows()[::2] == frame.rows()[::2]
     assert after.row(1) == ("a", "a", "a")
+    try:
+        wide = saved(pl.DataFrame({"x": [1, None]}, {"x": pl.Int128}))
+    except pl.exceptions.ComputeError:
+        pytest.skip("this polars cannot write integers of 128 bits")
     with pytest.raises(InputError, match="integers of 128 bits"):
-        read(saved(pl.DataFrame({"x": [1, None]}, {"x": pl.Int128})))
+        read(wide)
 
 
 def test_a_stream_whose_batches_have_their_own_categories_comes_back():

@@ -31,7 +31,9 @@ class FeatherSheet(ArrowSheet):
             )
             for batch in read:
                 batch.validate(full=True)
-                limits.check_unpacked(source, len(data), size := size + batch.nbytes)
+                limits.check_unpacked(
+                    source, len(data), size := size + batch.get_total_buffer_size()
+                )
                 batches.append(batch)
         super().__init__(pa.Table.from_batches(batches, reader.schema), options, source)
         self._starts = list(accumulate(map(len, batches[:-1]), initial=0))

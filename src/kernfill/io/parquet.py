@@ -211,7 +211,7 @@ def measure(file: File, enough: int) -> Size:
         rows, groups = parquet.metadata.num_rows, range(parquet.num_row_groups)
         coded = sum(parquet.metadata.row_group(group).total_byte_size for group in groups)
         few = next(parquet.iter_batches(_MEASURED_ROWS), None)
-        unpacked = few.nbytes * rows // len(few) if few else 0
+        unpacked = few.get_total_buffer_size() * rows // len(few) if few else 0
     return Size(rows, rows * parquet.metadata.num_columns, max(coded, unpacked))
 
 
