@@ -11,7 +11,7 @@ from tests.saved_models.kinds import ALL_KINDS, Relation
 
 ROWS = 24
 TOLERANCE = 1e-3
-"""Of a cell's interval, or else of its size. Without AVX, answers move by under 1e-4; series by more."""
+"""Of a cell's interval, or else of its size. Without AVX, answers move by under 3e-4."""
 STEPPED = ("value", "low", "high")
 """Another processor's rounding may tip one of these to the next legal value."""
 

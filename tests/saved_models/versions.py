@@ -15,7 +15,7 @@ import kernfill as kf
 from kernfill.storable import STORED_CLASSES
 from tests.saved_models import answers, kinds
 
-LAST_RELEASED = 1
+LAST_RELEASED = 2
 """Raise it with each release that has a new format. A released version's folder never changes."""
 
 _LARGEST_PLAIN_FILE = 400_000

@@ -114,11 +114,11 @@ class TableModel:
             guesses[:, self.order] = self.loadings.predict(signals(codings, codes[:, self.order]))
         for panel, training, own in zip(self.panels, self._training, self._modelled, strict=True):
             here = wanted.take(own, axis=1)
-            if not (rows := here.any(axis=1).nonzero()[0]).size:
+            if not (rows := np.nonzero(here.any(axis=1))[0]).size:
                 continue
             coded = panel.density.coding.rows(codes[rows[:, None], panel.columns])
             asked, posterior = training.queries(coded)
-            for at in here.any(axis=0).nonzero()[0].tolist():
+            for at in np.nonzero(here.any(axis=0))[0].tolist():
                 column, model = int(own[at]), panel.models[at]
                 cells = wanted[rows, column].nonzero()[0]
                 prepared = self._prepared.get(column) or model.prepared(training)

@@ -109,7 +109,7 @@ def _slopes(kernel: Floats, root: Floats, solved: Floats) -> Floats:
     (size, rank), squares = solved.shape, 1e-12
     _call("strmm", (_R, _L, _T, _N, rank, size, 1.0, root, size, solved, rank))
     for whitened in solved.flat:
-        squares += whitened**2
+        squares += float(whitened) ** 2
     _call("strmm", (_R, _L, _N, _N, rank, size, 1.0, root, size, solved, rank))
     _call("slauum", (_L, size, root, size, np.zeros(1, np.intc)))
     _call("ssyrk", (_L, _T, size, rank, -size / squares, solved, rank, 1.0, root, size))

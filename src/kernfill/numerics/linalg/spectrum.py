@@ -140,7 +140,7 @@ class _Circulant:
         residual = -self.precision(completed) * mask
         direction, energy = np.zeros_like(residual), 1.0
         care = min(max(_CHEAP_CELLS // gaps.size, 1), _MOST_CARE)
-        enough = _TOLERANCE * np.count_nonzero(gaps) / care**2
+        enough = _TOLERANCE * np.count_nonzero(gaps) / care**4
         for _ in range(iterations * care):
             smoothed = self._product(residual, scale, blocks, scale) * mask
             previous, energy = energy, float(np.vdot(residual, smoothed))
