@@ -115,7 +115,7 @@ def differences(found, expected):
 
 
 def _may_tip(question, name, cells):
-    if question == "top" and name in ("head", "tail", "term"):
+    if question in ("top", "suggest") and name in ("head", "tail", "term"):
         return cells // 2  # clan members tie exactly, and rounding orders them
     if question == "draws":
         return cells // 4  # one tipped draw moves the later ones of its row
