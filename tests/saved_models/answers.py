@@ -1,6 +1,7 @@
 """What a saved model is asked, through public names alone, and how its answers are compared."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -97,7 +98,7 @@ def as_json(found):
 
 def differences(found, expected):
     """A line for each column that differs by more than another processor could explain."""
-    lines = []
+    lines, found, expected = [], _in_seconds(found), _in_seconds(expected)
     for question, columns in expected.items():
         for name, cells in columns.items():
             ours = found[question].get(name, [])
@@ -112,6 +113,16 @@ def differences(found, expected):
                     f"{question}, {name}, {len(wrong)} of {len(cells)}: {'; '.join(shown)}"
                 )
     return lines
+
+
+def _in_seconds(own):
+    """Times of day are text, but round as numbers do."""
+    if isinstance(own, dict):
+        return {key: _in_seconds(value) for key, value in own.items()}
+    if isinstance(own, list):
+        return list(map(_in_seconds, own))
+    of_day = isinstance(own, str) and re.fullmatch(r"\d\d:\d\d:\d\d(\.\d+)?", own)
+    return pd.Timedelta(own).total_seconds() if of_day else own
 
 
 def _may_tip(question, name, cells):
