@@ -1,6 +1,6 @@
 """How one column's values become codes, and codes become its values again."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
@@ -88,7 +88,7 @@ class Coding:
 
     def encode_plain(self, cells: Sequence[Any]) -> tuple[Sequence[float], list[bool]] | None:
         """`encode`, and the gaps, for `Sheet.plain_cells`; None if a cell needs a closer look."""
-        gaps = [cell is None or (type(cell) is float and cell != cell) for cell in cells]
+        gaps = nulls_among(cells)
         if self.labels is not None:
             known = self._plain_positions
             codes = [
@@ -292,6 +292,11 @@ def moments(days: Floats, *, whole_days: bool) -> NDArray[Any]:
     """Days since 1970 as `date` or `datetime` objects, None for NaN."""
     ticks = np.rint(days) if whole_days else np.rint(days * _MICROSECONDS_A_DAY)
     return ticks.astype("datetime64[D]" if whole_days else "datetime64[us]").astype(object)
+
+
+def nulls_among(cells: Iterable[Any]) -> list[bool]:
+    """Which Python objects are None or NaN."""
+    return [cell is None or (type(cell) is float and cell != cell) for cell in cells]
 
 
 def objects(values: Collection[Any]) -> NDArray[Any]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from kernfill.arrays import Bools, Floats, Ints
-from kernfill.data.coding import objects
+from kernfill.data.coding import nulls_among, objects
 from kernfill.data.column import Column, Fill, Holds, NewRows, PlainCells, Sheet
 from kernfill.data.labels import id_name
 from kernfill.errors import InputError
@@ -228,7 +228,7 @@ class FrameSheet(SourceSheet):
 def _is_blank(column: Any) -> bool:
     if isinstance(column, pa.Array):
         return bool(column.null_count == len(column))
-    return all(cell is None or (type(cell) is float and cell != cell) for cell in column)
+    return all(nulls_among(column))
 
 
 def _thawed(labels: Sequence[object], others: NDArray[Any]) -> NDArray[Any]:

@@ -276,7 +276,7 @@ class RowCoding:
     @cached_property
     def _numbers(self) -> NDArray[np.void]:
         """A record for each number. One that is not bent stays near the range that was seen."""
-        names = "unit", "centre", "scale", "corner", "softness", "rate", "offset", "rank_share"
+        names = "unit", "centre", "scale", "corner", "softness", "rate", "offset"
         records = [
             (*(getattr(own, name) for name in names), own.knots[0, 0] - 5, own.knots[0, -1] + 5)
             for own in self.numbers
@@ -358,7 +358,7 @@ class RowCoding:
         """Those of all numbers side by side, where each number's begin, and its `rank_share`."""
         knots = np.hstack([np.zeros((2, 0)), *(number.knots for number in self.numbers)])
         starts = np.cumsum([0, *(number.knots.shape[1] for number in self.numbers)])
-        return knots, starts, self._numbers["rank_share"].copy()
+        return knots, starts, np.array([number.rank_share for number in self.numbers], float)
 
     @cached_property
     def _embeddings(self) -> tuple[Floats, Ints]:

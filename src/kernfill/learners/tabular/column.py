@@ -75,14 +75,12 @@ class Passes:
         logs, final, smoothed = np.log(self.variances), self.final[:, 0], self.smoothed
         typical, others = np.exp(logs.sum(axis=0) / len(logs)), self.candidates[1:, :, 0]
         disagreement = ((others - final) ** 2).sum(axis=0) / len(others)
-        features = np.ones((len(final), len(logs) + (2 if smoothed is None else 5)))
-        own = features.T[len(logs) :]
-        features.T[: len(logs)], own[0] = logs / 2, np.log1p(10 * disagreement / typical) / 2
+        parts = [*logs / 2, np.log1p(10 * disagreement / typical) / 2]
         if smoothed is not None:
             scatter = np.maximum(smoothed.squares - 2 * smoothed.means[:, 0] * final + final**2, 0)
             relative = np.log(scatter / typical + 0.01) / 2
-            own[1], own[2], own[3] = smoothed.gates, relative, smoothed.gates * relative
-        return features
+            parts += [smoothed.gates, relative, smoothed.gates * relative]
+        return np.column_stack([*parts, np.ones(len(final))])
 
     def estimate(self, coding: ColumnCoding, spread: Spread | None) -> Estimate:
         source = np.full(len(self.final), Source.MODEL, np.int8)

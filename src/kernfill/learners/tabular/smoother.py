@@ -93,7 +93,7 @@ class Smoother:
     trust: float = 1.0
 
     def _terms(self, probes: Probes, rows: Ints) -> Floats:
-        return _terms(self.weights, probes.values, probes.keys, probes.rarities, rows)
+        return _terms_of_rows(self.weights, probes.values, probes.keys, probes.rarities, rows)
 
     def _gates(self, totals: Floats, log_variances: Floats) -> Floats:
         odds = self.gate[0] + self.gate[1] * np.log(totals) + self.gate[2] * log_variances
@@ -110,11 +110,8 @@ class Smoother:
         self, probes: Probes, rows: Ints, truth: Floats, among: Neighbours, units: Floats
     ) -> tuple[Floats, Floats]:
         """Of half these rows' squared errors over `units`, by the weights and by the gate."""
-        terms, prior, logs = (
-            self._terms(probes, rows),
-            probes.prior[rows],
-            probes.log_variances[rows],
-        )
+        terms = self._terms(probes, rows)
+        prior, logs = probes.prior[rows], probes.log_variances[rows]
         kernel, totals, means, _ = among.averages(terms, probes.positions[rows])
         gates, moves = self._gates(totals, logs), means - prior
         errors = (prior + gates[:, None] * moves - truth[rows]) / units[:, None]
@@ -128,7 +125,9 @@ class Smoother:
 
 
 @compiled
-def _terms(weights: Floats, values: Floats, keys: Floats, rarities: Floats, rows: Ints) -> Floats:
+def _terms_of_rows(
+    weights: Floats, values: Floats, keys: Floats, rarities: Floats, rows: Ints
+) -> Floats:
     """Of these rows, as `matching` takes them."""
     terms = np.empty((len(rows), keys.shape[1], 5), np.float32)
     for column in range(keys.shape[1]):
@@ -162,7 +161,7 @@ def _weigh_entries(
 
 @compiled
 def _by_weight(sums: Floats, terms: Floats, rarities: Floats, rows: Ints) -> Floats:
-    """From `matching_sums`, back through `_terms`."""
+    """From `matching_sums`, back through `_terms_of_rows`."""
     slopes = np.zeros((4, terms.shape[1]))
     for at, row in enumerate(rows):
         for column in range(terms.shape[1]):

@@ -62,10 +62,7 @@ class Decoder:
             for answers, codes in zip(found, drawn.T, strict=True):
                 answers.value[:] = codes[answers.places]
             found = self._settled(found)
-        completed = np.full(self.wanted.shape, np.nan)
-        for answers, codes in zip(found, completed.T, strict=True):
-            codes[answers.places] = answers.value
-        return completed
+        return as_codes(found, len(self.wanted))
 
     def _blanks(self) -> list[Answers]:
         found = [_NO_ANSWERS] * self.wanted.shape[1]
@@ -82,6 +79,15 @@ class Decoder:
                 np.copyto(said, known, where=other & ~np.isnan(said))
             answers.probability[other & ~np.isnan(answers.probability)] = 1
         return found
+
+
+def as_codes(found: Sequence[Answers], records: int) -> Floats:
+    """(records, targets): each target's values in their places, and NaN elsewhere."""
+    codes = np.full((records, len(found)), np.nan)
+    for target, answers in enumerate(found):
+        if len(answers.places):
+            codes[answers.places, target] = answers.value
+    return codes
 
 
 def _decoded(space: Scalar, block: Prediction, level: float | None) -> Iterator[tuple[str, Floats]]:

@@ -15,7 +15,7 @@ from kernfill.data.schema import Rows
 from kernfill.data.spaces import Scalar
 from kernfill.model.cells import Answers
 from kernfill.model.decoding.beliefs import Belief, inside
-from kernfill.model.decoding.cells import Decoder, Prediction
+from kernfill.model.decoding.cells import Decoder, Prediction, as_codes
 from kernfill.model.decoding.deduction import Deduction
 from kernfill.model.decoding.search import Search
 from kernfill.model.decoding.summaries import restate, with_deduced
@@ -49,11 +49,7 @@ class RowDecoder:
 
     def codes(self) -> Floats:
         """The single fill: rows by columns, NaN where nothing is written."""
-        completed = np.full(self.deduction.rows.codes.shape, np.nan)
-        for column, answers in enumerate(self.answers(None)):
-            if len(answers.places):
-                completed[answers.places, column] = answers.value
-        return completed
+        return as_codes(self.answers(None), len(self.deduction.rows.codes))
 
     def draws(self, copies: Sequence[Floats], seed: int) -> list[Floats]:
         """As `codes`, from copies of `deduction.left.codes` whose wanted cells have been drawn."""

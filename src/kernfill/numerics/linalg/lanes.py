@@ -42,7 +42,7 @@ _LANES = Lanes()
 
 
 def aligned(*shape: int, zeroed: bool = True) -> Floats:
-    """Zeros of this shape by `WIDTH`, placed so that no load straddles two cache lines."""
+    """An array of this shape by `WIDTH`, placed so that no load straddles two cache lines."""
     size = math.prod(shape) * WIDTH
     memory = (np.zeros if zeroed else np.empty)(size + WIDTH, np.float32)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) // 4 % WIDTH
