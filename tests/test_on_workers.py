@@ -254,7 +254,7 @@ def test_the_command_fills_the_folder_and_a_killed_worker_changes_nothing(
     """Nor does the way in which the rows are split into parts."""
     out, cells = tmp_path / "filled", tmp_path / "cells.csv"
     asked = ["--scheduler", client.scheduler.address, "-o", str(out), "--cells", str(cells)]
-    token = PROGRESS.set(lambda task, done, _: stage in task and done >= 1 and kill_worker())
+    token = PROGRESS.set(lambda task, done, _: stage in task and done == 2 and kill_worker())
     try:
         assert main(["fill", str(folder), *FLAGS, *asked, "--json"]) == 0
     finally:
